@@ -1,0 +1,21 @@
+"""Kubernetes watches as CloudEvents on Kafka, folded into conditions.
+
+The exports load on first use, so that the command line starts fast.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_EXPORTS = {
+    "Condition": "streamer.model.conditions",
+    "StreamerError": "streamer.errors",
+    "detect_topology": "streamer.adapters.topology",
+    "upsert_ptp_condition": "streamer.adapters.ptp_upsert",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'streamer' has no attribute {name!r}")
+    return getattr(import_module(_EXPORTS[name]), name)

@@ -1,0 +1,53 @@
+"""The `streamer` command. A subcommand's file is imported only when it is asked for."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from streamer.errors import StreamerError
+
+COMMANDS = (
+    "demo",
+    "doctor",
+    "history",
+    "ptp",
+    "rebuild",
+    "rejects",
+    "report",
+    "run",
+    "stack",
+    "status",
+    "tail",
+    "topology",
+)
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"streamer.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except StreamerError as error:
+            line = "".join(char if char.isprintable() else " " for char in str(error))
+            click.echo(f"error: {line}", err=True)
+            sys.exit(1)
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="streamer")
+def cli() -> None:
+    """Kubernetes watches as CloudEvents on Kafka, folded into conditions."""
+
+
+def main() -> None:
+    cli(prog_name="streamer")
