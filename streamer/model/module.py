@@ -1,0 +1,160 @@
+"""What a module supplies: three pure functions, and what it wants watched and shown."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from streamer.model.conditions import Finding, Key
+from streamer.model.events import Cause, Event
+from streamer.model.resources import Json, Resource, Subject
+from streamer.model.store import Store
+
+# A subject's ref, and one of its nodes or None for the subject itself.
+Part = tuple[str, str | None]
+
+
+class Context(Struct, frozen=True):
+    """Where streamer runs."""
+
+    cluster: str = "default"
+    cluster_uid: str = ""  # of the namespace kube-system
+    namespace: str = "streamer"
+
+    @property
+    def source(self) -> str:
+        return f"/clusters/{self.cluster}"
+
+
+class Watch(Struct, frozen=True):
+    """Objects to observe. `labels` and `fields` are selectors as kubectl takes them."""
+
+    resource: Resource
+    namespace: str = ""
+    labels: str = ""
+    fields: str = ""
+    # Lacking permission is then an answer (WatchState `forbidden`), not an error at start-up.
+    optional: bool = False
+
+
+class SubjectKind(Struct, frozen=True):
+    """A kind that a module gives conditions, and where the cluster shows them."""
+
+    resource: Resource
+    # The type that sums a subject up. Its key has no profile, filename or process.
+    summary: str = "Ready"
+    # Types written to the subject's own `status.conditions`, if its CRD has that field.
+    standard: tuple[str, ...] = ()
+    # Where under `status` all other entries go, if the CRD has it. Entries that others write there
+    # are folded in as reports.
+    entries_path: tuple[str, ...] = ()
+    # `fallback` keeps a ConditionReport only while the CRD lacks `entries_path`.
+    report: Literal["always", "fallback", "never"] = "always"
+    # Marked Unknown directly when the pipeline stops, since a stale True would mislead.
+    perishable: bool = False
+
+
+class Intent(Struct, frozen=True):
+    """A level that a keeper holds true. Intents are rendered from state and are not stored."""
+
+    @property
+    def key(self) -> str:
+        """Tells apart the intents of one class. A new value under one key replaces the old."""
+        raise NotImplementedError
+
+
+class Tick(Struct, frozen=True):
+    """The body of the fact that a timer gives. The fact's time is when it fired, `due` or later."""
+
+    name: str
+    due: float
+
+
+class Routed(Struct, frozen=True):
+    scope: str
+    body: Struct
+    # The log line behind it, which transitions then name as their cause.
+    line: str | None = None
+    line_number: int | None = None
+
+
+class Fact(Struct, frozen=True):
+    module: str
+    scope: str
+    at: float
+    cause: Cause
+    body: Any
+
+
+class Doubt(Struct, frozen=True):
+    """Reports heard before `since` are out of date, and read Unknown with this reason."""
+
+    since: float
+    reason: str
+    message: str
+
+
+class Rendered(Struct, frozen=True):
+    """What one part shows and wants. With no subject, it only holds intents."""
+
+    subject: Subject | None
+    findings: Sequence[Finding] = ()
+    intents: Sequence[Intent] = ()
+    # Sums this part up, as a Finding of the kind's summary type; None for no opinion. On a node it
+    # is given the findings with reports in place of Unknowns. Parts add up like any other entry.
+    summary: Callable[[Mapping[Key, Finding]], Finding | None] | None = None
+    doubt: Doubt | None = None
+
+    # These count on the subject's own part alone.
+    generation: int | None = None
+    created: float | None = None  # a report from before this was about a predecessor
+    status: Json | None = None  # further top-level fields of the subject's own status; None removes one
+    details: Json | None = None  # `status.details` of its ConditionReport
+
+
+class Module(ABC):
+    """A feature as route, fold and render: no I/O, no clock, and all state in the store.
+
+    A subject exists while `render(store, ref, None)` gives it. When that gives None or another uid,
+    all its nodes and reports go too. A node's part is ignored while its subject does not exist.
+    """
+
+    name: ClassVar[str]
+    # A pydantic model, read from the settings group of the module's name.
+    options_type: ClassVar[type[Any] | None] = None
+    # Every class that `route` gives as a body. Their names and fields are a stored format.
+    facts: ClassVar[tuple[type[Struct], ...]] = ()
+    subjects: ClassVar[tuple[SubjectKind, ...]] = ()
+    # The keepers of its intents, as "package.module:Class".
+    keepers: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, options: Any = None, context: Context | None = None) -> None:
+        self.options: Any = options or (self.options_type() if self.options_type else None)
+        self.context = context or Context()
+
+    @abstractmethod
+    def watches(self) -> Iterable[Watch]: ...
+
+    @abstractmethod
+    def scope_of(self, ref: str) -> str:
+        """The scope that holds this subject, where reports about it go."""
+
+    @abstractmethod
+    def route(self, event: Event) -> Iterable[Routed]:
+        """Gets the objects that match `watches`, their WATCH_STATE, and what its keepers observe.
+
+        An object may arrive again unchanged, and ADDED says no more than UPDATED.
+        """
+
+    @abstractmethod
+    def fold(self, store: Store, fact: Fact) -> Iterable[Part]:
+        """Applies a routed body or a Tick, and gives the parts to render again."""
+
+    @abstractmethod
+    def render(self, store: Store, ref: str, node: str | None) -> Rendered | None:
+        """None when the part does not exist. Reads the store, and never changes it."""
+
+    def resume(self, store: Store, at: float) -> Iterable[Part]:
+        """Called when a worker takes a stored scope over, before all its parts are rendered again."""
+        return ()

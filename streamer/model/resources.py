@@ -1,0 +1,76 @@
+"""How objects are named.
+
+A *ref* is `<resource>.<group>/<namespace>/<name>`: a Kafka key without its leading cluster name.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+
+
+class Resource(Struct, frozen=True):
+    group: str
+    version: str
+    plural: str
+    kind: str
+    namespaced: bool = True
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def name(self) -> str:
+        """As kubectl spells it: `pods`, `ptpconfigs.ptp.openshift.io`."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    def ref(self, namespace: str, name: str) -> str:
+        return f"{self.name}/{namespace if self.namespaced else ''}/{name}"
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        """The URL path of one object, of one namespace's objects, or of all."""
+        root = f"/apis/{self.api_version}" if self.group else f"/api/{self.version}"
+        where = f"/namespaces/{namespace}" if namespace and self.namespaced else ""
+        return f"{root}{where}/{self.plural}" + (f"/{name}" if name else "")
+
+
+class Subject(Struct, frozen=True, rename="camel"):
+    """The object that conditions are about. A cluster-scoped one has an empty namespace."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str = ""
+
+    @classmethod
+    def of(cls, obj: Json) -> "Subject":
+        meta = obj["metadata"]
+        return cls(
+            obj["apiVersion"], obj["kind"], meta.get("namespace", ""), meta["name"], meta.get("uid", "")
+        )
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+
+def split_ref(ref: str) -> tuple[str, str, str]:
+    """The resource's name, the namespace and the object's name."""
+    resource, namespace, name = ref.split("/", 2)
+    return resource, namespace, name
+
+
+PODS = Resource("", "v1", "pods", "Pod")
+NODES = Resource("", "v1", "nodes", "Node", namespaced=False)
+NAMESPACES = Resource("", "v1", "namespaces", "Namespace", namespaced=False)
+CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap")
+PERSISTENT_VOLUMES = Resource("", "v1", "persistentvolumes", "PersistentVolume", namespaced=False)
+PTP_CONFIGS = Resource("ptp.openshift.io", "v1", "ptpconfigs", "PtpConfig")
+CONDITION_REPORTS = Resource("streamer.dev", "v1alpha1", "conditionreports", "ConditionReport")
+LEASES = Resource("coordination.k8s.io", "v1", "leases", "Lease")
+CRDS = Resource(
+    "apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", namespaced=False
+)

@@ -1,0 +1,57 @@
+"""From events to facts."""
+
+from collections.abc import Iterable
+
+from streamer.model.events import Cause, Event
+from streamer.model.module import Fact, Module, SubjectKind
+from streamer.model.reports import InvalidReport, Report, ReportDue, Reported
+
+
+def route(module: Module, event: Event) -> list[Fact]:
+    source = module.context.source
+    return [
+        Fact(
+            module.name,
+            routed.scope,
+            event.at,
+            Cause(source, event.id, routed.line, routed.line_number),
+            routed.body,
+        )
+        for routed in module.route(event)
+    ]
+
+
+class ReportRouter:
+    """Sends a report to the scope of the module that owns its subject's kind."""
+
+    def __init__(self, modules: Iterable[Module]) -> None:
+        self._owners: dict[tuple[str, str], tuple[Module, SubjectKind]] = {
+            (kind.resource.group, kind.resource.kind): (module, kind)
+            for module in modules
+            for kind in module.subjects
+        }
+        self._by_resource = {kind.resource.name: module for module, kind in self._owners.values()}
+
+    def report(self, report: Report, at: float, cause: Cause, via: int = 0) -> Fact:
+        subject = report.subject
+        owner = self._owners.get((subject.api_version.rpartition("/")[0], subject.kind))
+        if owner is None:
+            kinds = ", ".join(sorted(kind for _, kind in self._owners)) or "none"
+            raise InvalidReport(
+                f"no running module keeps conditions for {subject.api_version} {subject.kind}; those that do: {kinds}"
+            )
+        module, kind = owner
+        if kind.resource.namespaced and not subject.namespace:
+            raise InvalidReport(f"a {subject.kind} is namespaced, so subject.namespace is required")
+        if "/" in f"{subject.namespace}{subject.name}{report.node}":
+            raise InvalidReport("subject.namespace, subject.name and node cannot hold a slash")
+        finding = report.condition.finding()
+        if finding.key == (kind.summary, "", "", ""):
+            raise InvalidReport(f"{kind.summary} sums up the other conditions, and cannot be reported")
+        ref = kind.resource.ref(subject.namespace or "", subject.name)
+        body = Reported(ref, subject.uid or "", report.node or None, finding, report.ttl_seconds, via)
+        return Fact(module.name, module.scope_of(ref), at, cause, body)
+
+    def due(self, due: ReportDue, at: float, cause: Cause) -> Fact | None:
+        module = self._by_resource.get(due.ref.partition("/")[0])
+        return Fact(module.name, module.scope_of(due.ref), at, cause, due) if module else None
