@@ -1,0 +1,77 @@
+"""What a stack's folder holds: its options, its ports and the place of each file."""
+
+import os
+import random
+import socket
+from pathlib import Path
+
+import msgspec
+
+from streamer.errors import StreamerError
+
+NAMESPACE = "streamer"
+PTP_NAMESPACE = "openshift-ptp"
+
+# Below the ephemeral range, so that no outgoing connection takes a stopped server's port.
+_PORTS = range(10_000, 32_768)
+_random = random.SystemRandom()
+
+
+class Listener(msgspec.Struct, frozen=True):
+    """A further broker listener. Behind a proxy, it advertises the proxy's port."""
+
+    protocol: str = "PLAINTEXT"
+    advertised_port: int | None = None
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    listeners: dict[str, Listener] = {}
+    kafka_properties: dict[str, str] = {}
+    kafka_format_arguments: tuple[str, ...] = ()
+    apiserver_flags: tuple[str, ...] = ()
+    full_jit: bool = False
+
+
+class Plan(msgspec.Struct):
+    options: Options
+    ports: dict[str, int]
+    token: str
+
+
+def free_port() -> int:
+    for port in _random.sample(_PORTS, 200):
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+            return port
+    raise StreamerError(f"no free port on 127.0.0.1 from {_PORTS.start} to {_PORTS.stop}; close some")
+
+
+class Layout:
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        self.root = Path(directory).resolve()
+        self.env = self.root / "env"
+        self.kubeconfig = self.root / "kubeconfig"
+        self.logs = self.root / "logs"
+        self.metrics = self.root / "metrics"
+        self.pods = self.root / "pods"
+        self.servers = self.root / "servers"
+        self.bin = self.servers / "bin"
+        self.pki = self.servers / "pki"
+        self.ca = self.pki / "ca.crt"
+        self.plan_file = self.servers / "plan.json"
+
+    def load(self) -> Plan:
+        try:
+            return msgspec.json.decode(self.plan_file.read_bytes(), type=Plan)
+        except (OSError, msgspec.DecodeError) as error:
+            raise StreamerError(
+                f"there is no stack in {self.root}; start one with: streamer stack up --dir {self.root}"
+            ) from error
+
+    def save(self, plan: Plan) -> None:
+        draft = self.plan_file.with_suffix(".new")
+        draft.write_bytes(msgspec.json.encode(plan))
+        draft.replace(self.plan_file)

@@ -1,0 +1,113 @@
+"""Servers that outlive the command that started them, found again through pid files."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from streamer.errors import StreamerError
+
+_START_SECONDS = 180
+
+
+def is_alive(process: psutil.Process) -> bool:
+    """A killed process reads as a zombie while its other threads still hold its ports."""
+    try:
+        return process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        )
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _birth(pid: int) -> str:
+    """Tells a process from a later one with the same pid, whatever the wall clock does."""
+    ticks_since_boot = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19]
+    return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{ticks_since_boot}"
+
+
+class Processes:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def log(self, name: str) -> Path:
+        return self._folder / f"{name}.log"
+
+    def find(self, name: str) -> psutil.Process | None:
+        with suppress(OSError, ValueError, psutil.Error):
+            pid, birth = (self._folder / f"{name}.pid").read_text().split()
+            if _birth(int(pid)) == birth and is_alive(process := psutil.Process(int(pid))):
+                return process
+        return None
+
+    def running(self) -> dict[str, int]:
+        found = {file.stem: self.find(file.stem) for file in self._folder.glob("*.pid")}
+        return {name: process.pid for name, process in found.items() if process}
+
+    def spawn(self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> None:
+        """Start `command` unless `name` already runs. The log of its last run is kept beside the new one."""
+        if self.find(name):
+            return
+        with suppress(FileNotFoundError):
+            self.log(name).replace(self._folder / f"{name}.previous.log")
+        try:
+            with self.log(name).open("wb") as log:
+                child = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    env={**os.environ, **(env or {})},
+                    cwd=self._folder,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise StreamerError(f"cannot start {name}: {error}") from error
+        try:
+            (self._folder / f"{name}.pid").write_text(f"{child.pid} {_birth(child.pid)}")
+        except BaseException:
+            child.kill()
+            raise
+        child.returncode = 0  # It is meant to outlive this handle, which would otherwise warn.
+
+    def wait_until(self, name: str, ready: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while not ready():
+            log = self.log(name)
+            if not self.find(name):
+                lines = log.read_text(errors="replace").splitlines()
+                last = next((line for line in reversed(lines) if line[:1].strip()), "no output")
+                raise StreamerError(f"{name} exited: {last[:300]}; see {log}")
+            if time.monotonic() > deadline:
+                raise StreamerError(f"{name} is not ready after {_START_SECONDS} s; see {log}")
+            time.sleep(0.1)
+
+    def stop(self, name: str, grace: float) -> None:
+        """End a server and its children; kill them once `grace` seconds have passed."""
+        process = self.find(name)
+        if process is None or process.pid == os.getpid():
+            return
+        family = [process]
+        with suppress(psutil.NoSuchProcess):
+            family += process.children(recursive=True)
+            if grace:
+                process.terminate()
+                process.resume()
+                _wait_for_end(process, grace)
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        for member in family:
+            _wait_for_end(member, 30)
+        with suppress(ChildProcessError):
+            os.waitpid(process.pid, os.WNOHANG)
+
+
+def _wait_for_end(process: psutil.Process, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while is_alive(process) and time.monotonic() < deadline:
+        time.sleep(0.02)

@@ -1,0 +1,41 @@
+"""What the engine relies on, shown with aiokafka on the stack's own Apache Kafka."""
+
+from uuid import uuid4
+
+import pytest
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import ProducerFenced
+
+
+async def test_a_transaction_commits_and_its_successor_fences_it(stack):
+    name = f"fence-{uuid4().hex}"
+    partition = TopicPartition(name, 0)
+    admin = AIOKafkaAdminClient(bootstrap_servers=stack.bootstrap)
+    await admin.start()
+    await admin.create_topics([NewTopic(name, 1, 1)])
+    await admin.close()
+
+    async with AIOKafkaProducer(bootstrap_servers=stack.bootstrap, transactional_id=name) as old:
+        async with old.transaction():
+            await old.send_and_wait(name, b"committed")
+            await old.send_offsets_to_transaction({partition: 1}, name)
+        await old.begin_transaction()
+        await old.send_and_wait(name, b"zombie")
+        await old.send_offsets_to_transaction({partition: 2}, name)
+        async with AIOKafkaProducer(bootstrap_servers=stack.bootstrap, transactional_id=name) as new:
+            with pytest.raises(ProducerFenced):
+                await old.commit_transaction()
+            async with new.transaction():
+                await new.send_and_wait(name, b"successor")
+
+    async with AIOKafkaConsumer(
+        bootstrap_servers=stack.bootstrap,
+        group_id=name,
+        isolation_level="read_committed",
+        enable_auto_commit=False,
+    ) as consumer:
+        consumer.assign([partition])
+        consumer.seek(partition, 0)
+        assert [(await consumer.getone()).value for _ in range(2)] == [b"committed", b"successor"]
+        assert await consumer.committed(partition) == 1
