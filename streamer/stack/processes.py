@@ -68,11 +68,15 @@ class Processes:
         except OSError as error:
             raise StreamerError(f"cannot start {name}: {error}") from error
         try:
-            (self._folder / f"{name}.pid").write_text(f"{child.pid} {_birth(child.pid)}")
+            self.adopt(name, child.pid)
         except BaseException:
             child.kill()
             raise
         child.returncode = 0  # It is meant to outlive this handle, which would otherwise warn.
+
+    def adopt(self, name: str, pid: int) -> None:
+        """Count a process as part of the stack, so that it ends with it."""
+        (self._folder / f"{name}.pid").write_text(f"{pid} {_birth(pid)}")
 
     def wait_until(self, name: str, ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _START_SECONDS
