@@ -6,6 +6,8 @@ The exports load on first use, so that the command line starts fast.
 from importlib import import_module
 from typing import Any
 
+__version__ = "0.1.0"
+
 _EXPORTS = {
     "Condition": "streamer.model.conditions",
     "StreamerError": "streamer.errors",

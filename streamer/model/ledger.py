@@ -33,9 +33,9 @@ class Ledger:
     def restore(self, rows: Mapping[str, bytes]) -> None:
         nodes: dict[str, dict[str, NodePage]] = {}
         for row, raw in rows.items():
-            *ref, node = row.split("/", 3)
-            if len(ref) == 3:
-                nodes.setdefault("/".join(ref), {})[node] = _decode_node(raw)
+            if row.count("/") == 3:
+                ref, _, node = row.rpartition("/")
+                nodes.setdefault(ref, {})[node] = _decode_node(raw)
         for ref, raw in rows.items():
             if ref.count("/") == 2 and (owned := self._kinds.get(ref.partition("/")[0])):
                 page = _decode_subject(raw)

@@ -15,12 +15,13 @@ from streamer.model.reports import ReportDue, Reported
 from streamer.model.store import TIMERS, Store, Table
 
 # Parts that hold intents alone, so that they too are rendered after a restore.
-_BARE_PARTS: Table[Part] = Table("_bare", tuple[str, str | None])  # type: ignore[arg-type]
+_BARE_PARTS: Table[Part] = Table("_bare", tuple[str, str | None])
 
 
 def describe_failure(error: Exception) -> str:
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} (in {frame.name}, {frame.filename.rpartition('/')[2]}:{frame.lineno})"
+    file = frame.filename.rpartition("/")[2]
+    return f"{type(error).__name__}: {error} (in {frame.name}, {file}:{frame.lineno})"
 
 
 class Pipeline:

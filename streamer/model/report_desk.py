@@ -37,6 +37,7 @@ class ReportDesk:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.expiries: Alarms[tuple[str, str, Key]] = Alarms()
+        self._live_when_swept = 0
 
     def resume(self) -> None:
         for ref, book in self._ledger.books.items():
@@ -74,8 +75,6 @@ class ReportDesk:
             self.expiries = Alarms()
             self.resume()
             self._live_when_swept = len(self.expiries)
-
-    _live_when_swept = 0
 
     def send_due(self, now: float, out: Outputs) -> None:
         while popped := self.expiries.pop(now):

@@ -38,7 +38,8 @@ class ReportRouter:
         if owner is None:
             kinds = ", ".join(sorted(kind for _, kind in self._owners)) or "none"
             raise InvalidReport(
-                f"no running module keeps conditions for {subject.api_version} {subject.kind}; those that do: {kinds}"
+                f"no running module keeps conditions for {subject.api_version} {subject.kind}; "
+                f"report on one of: {kinds}"
             )
         module, kind = owner
         if kind.resource.namespaced and not subject.namespace:

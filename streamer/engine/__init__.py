@@ -1,0 +1,1 @@
+"""The workers, and what they keep true: watches, statuses and the heartbeat."""

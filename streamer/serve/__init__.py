@@ -1,0 +1,1 @@
+"""The HTTP side: health, metrics, the subscription API and the web page."""

@@ -1,0 +1,122 @@
+"""The settings of the engine. A module or the HTTP side declares its own group beside its code."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+
+from streamer.errors import StreamerError
+from streamer.model.conditions import MAX_KEYS
+from streamer.model.selectors import object_matcher
+from streamer.modules import DEFAULT
+
+_ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+def _own_namespace() -> str:
+    return _ACCOUNT_NAMESPACE.read_text().strip() if _ACCOUNT_NAMESPACE.exists() else "streamer"
+
+
+class Group(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, coerce_numbers_to_str=True
+    )
+
+
+class WatchSetting(Group):
+    resource: str = Field(min_length=1, description="as kubectl names it: configmaps, deployments.apps")
+    namespace: str = ""
+    labels: str = ""
+    fields: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_name(cls, value: object) -> object:
+        return {"resource": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.resource.lower() in ("secret", "secrets"):
+            raise ValueError("Secrets are never watched")
+        try:
+            object_matcher(self.namespace, self.labels, self.fields)
+        except StreamerError as error:
+            raise ValueError(str(error)) from None
+        return self
+
+
+class General(Group):
+    cluster: str = Field("default", pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$")
+    namespace: str = Field(default_factory=_own_namespace, pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")
+    modules: list[str] = list(DEFAULT)
+    watch_defaults: bool = True
+    watches: list[WatchSetting] = []
+    redact: list[Annotated[str, Field(min_length=1)]] = []
+    max_keys: int = Field(MAX_KEYS, ge=2, le=250)
+    heartbeat_seconds: float = Field(10, gt=0)
+    stale_seconds: float | None = Field(None, gt=0)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _any_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
+
+
+class Api(Group):
+    """The Kubernetes API."""
+
+    kubeconfig: str | None = None
+    context: str | None = None
+    writes_per_second: float = Field(50, gt=0)
+    write_gap_seconds: float = Field(1, ge=0)
+    message_gap_seconds: float = Field(30, ge=0)
+    watch_seconds: int = Field(30, ge=1)
+    page_size: int = Field(500, ge=1)
+
+
+class Kafka(Group):
+    bootstrap: str = ""
+    prefix: str = Field("streamer.", pattern=r"^[A-Za-z0-9._-]{0,200}$")
+    partitions: int = Field(4, ge=1, le=64)
+    replication: int | None = Field(None, ge=1)
+    compression: Literal["lz4", "zstd", "gzip", "none"] = "lz4"
+    linger_seconds: float = Field(0.25, ge=0, le=5)
+    session_seconds: float = Field(9, gt=0)
+    tls: bool = False
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    username: str | None = None
+    password: SecretStr | None = None
+    password_file: Path | None = None
+
+    @field_validator("bootstrap", mode="before")
+    @classmethod
+    def _addresses(cls, value: object) -> object:
+        if isinstance(value, list):
+            value = ",".join(map(str, value))
+        if not isinstance(value, str):
+            return value
+        addresses = [address.strip() for address in value.split(",") if address.strip()]
+        for address in addresses:
+            host, _, port = address.rpartition(":")
+            if not host or "/" in host or "@" in host or not port.isdecimal() or int(port) > 65535:
+                raise ValueError("give each broker as host:port, with no scheme and no user")
+        return ",".join(addresses)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.sasl_mechanism and not (self.username and (self.password or self.password_file)):
+            raise ValueError("sasl_mechanism needs a username, and a password or password_file")
+        if (self.username or self.password or self.password_file) and not self.sasl_mechanism:
+            raise ValueError("a username or password needs a sasl_mechanism")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs a cert_file")
+        return self
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.tls or bool(self.ca_file or self.cert_file)
