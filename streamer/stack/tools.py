@@ -14,6 +14,8 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 from streamer.errors import StreamerError
 
@@ -103,8 +105,9 @@ def _install(specs: tuple[str, ...], prefix: Path) -> None:
     try:
         asyncio.run(install())
     except Exception as error:  # rattler's errors share no base class.
+        cause = str(error).replace("\nCaused by:", ":")
         raise StreamerError(
-            f"cannot install {', '.join(specs)} from conda-forge: {error}; "
+            f"cannot install {', '.join(specs)} from conda-forge: {cause}; "
             "check the network, HTTPS_PROXY and SSL_CERT_FILE"
         ) from error
 
@@ -114,7 +117,8 @@ def _resolve_kafka(folder: Path) -> None:
         Path(scratch, "pom.xml").write_text(_POM)
         # The user's own options come last, so that their trust store wins.
         options = (
-            f"-XX:TieredStopAtLevel=1 {_trust_options(Path(scratch))} {os.environ.get('MAVEN_OPTS', '')}"
+            f"-XX:TieredStopAtLevel=1 {_proxy_options()} {_trust_options(Path(scratch))} "
+            f"{os.environ.get('MAVEN_OPTS', '')}"
         )
         maven = subprocess.run(
             [
@@ -130,11 +134,26 @@ def _resolve_kafka(folder: Path) -> None:
             text=True,
         )
     if maven.returncode:
-        output = (maven.stdout + maven.stderr).strip().splitlines() or ["no output"]
+        output = (maven.stdout + maven.stderr).replace("[ERROR]", "").partition("-> [Help")[0]
         raise StreamerError(
-            f"Maven cannot fetch Kafka {KAFKA_VERSION}: {output[0].removeprefix('[ERROR] ')}; "
-            "check the network, SSL_CERT_FILE and ~/.m2/settings.xml"
+            f"Maven cannot fetch Kafka {KAFKA_VERSION}: {' '.join(output.split())[:600]}; "
+            "check the network, HTTPS_PROXY, SSL_CERT_FILE and ~/.m2/settings.xml"
         )
+
+
+def _proxy_options() -> str:
+    """Java ignores HTTPS_PROXY too."""
+    address = getproxies().get("https")
+    if not address:
+        return ""
+    proxy = urlsplit(address if "://" in address else f"http://{address}")
+    direct = "|".join(
+        f"*{host.strip()}" for host in getproxies().get("no", "localhost").split(",") if host.strip()
+    )
+    return (
+        f"-Dhttp.nonProxyHosts={direct} -Daether.connector.http.useSystemProperties=true "
+        f"-Dhttps.proxyHost={proxy.hostname} -Dhttps.proxyPort={proxy.port or 80}"
+    )
 
 
 def _trust_options(scratch: Path) -> str:
