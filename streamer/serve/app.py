@@ -1,0 +1,113 @@
+"""The HTTP server. A route needs the right to read conditions unless it is given another."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+
+from streamer.engine.runtime import Runtime
+from streamer.errors import StreamerError
+from streamer.serve.access import READ_CONDITIONS, READ_METRICS, RIGHTS, USER, Reviews, refuse_other_sites
+from streamer.serve.health import probe
+from streamer.serve.limits import Refusal, RequestRate, read_body
+from streamer.serve.options import Http, is_loopback
+
+log = structlog.get_logger()
+
+_CERTIFICATE_CHECK_SECONDS = 30
+
+
+@asynccontextmanager
+async def serve(runtime: Runtime) -> AsyncIterator[None]:
+    """Listens while it is entered. Enter it before the engine starts."""
+    options = runtime.services.settings.group("http", Http)
+    tls = _tls(options.cert_file, options.key_file) if options.cert_file else None
+    runner = web.AppRunner(
+        _application(runtime, options), access_log=None, shutdown_timeout=1, auto_decompress=False
+    )
+    await runner.setup()
+    renewal = asyncio.create_task(_renew_certificate(tls, options)) if tls else None
+    try:
+        try:
+            await web.TCPSite(runner, options.host or None, options.port, ssl_context=tls).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror or error
+            raise StreamerError(
+                f"cannot listen on {options.listen}: {cause}; choose another address with --listen"
+            ) from None
+        log.info("listening", url=f"http{'s' if tls else ''}://{options.host}:{runner.addresses[0][1]}")
+        if not is_loopback(options.host) and not options.needs_token:
+            log.warning("http.authentication is none: whoever reaches this port may read and subscribe")
+        yield
+    finally:
+        if renewal:
+            renewal.cancel()
+        await runner.cleanup()
+
+
+def _application(runtime: Runtime, options: Http) -> web.Application:
+    app = web.Application(middlewares=[_guard(runtime, options)], client_max_size=options.max_body_bytes)
+    app[RIGHTS] = {("GET", "/readyz"): None, ("GET", "/livez"): None, ("GET", "/metrics"): READ_METRICS}
+    app.router.add_get("/readyz", probe(runtime.why_not_ready))
+    app.router.add_get("/livez", probe(runtime.why_not_alive))
+
+    async def callback(request: web.Request) -> web.Response:
+        if not (take := runtime.services.callbacks.get(request.match_info["secret"])):
+            raise Refusal(404, "nothing was subscribed with this address")
+        return web.Response(status=await take(request.remote or "", await read_body(request)))
+
+    app.router.add_post("/callbacks/{secret}", callback)
+    app[RIGHTS]["POST", "/callbacks/{secret}"] = None
+    return app
+
+
+def _guard(runtime: Runtime, options: Http) -> Middleware:
+    rate, reviews = RequestRate(options.requests_per_second), Reviews(runtime.services)
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        resource = request.match_info.route.resource
+        route = request.method.replace("HEAD", "GET"), resource.canonical if resource else ""
+        try:
+            if right := request.app[RIGHTS].get(route, READ_CONDITIONS):
+                rate.admit(request.remote or "")
+                refuse_other_sites(request, options)
+                request[USER] = await reviews.user(request, right) if options.needs_token else ""
+            return await handler(request)
+        except Refusal as refusal:
+            return web.json_response({"error": str(refusal)}, status=refusal.status, headers=refusal.headers)
+
+    return guard
+
+
+def _tls(cert: Path, key: Path | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(cert, key, password="")
+    except ssl.SSLError:
+        raise StreamerError(
+            f"cannot use {cert} and {key or 'the key in it'}; http.cert_file and http.key_file must be a "
+            "matching pair, in PEM, with no passphrase"
+        ) from None
+    except OSError as error:
+        raise StreamerError(
+            f"cannot read {cert} or {key or 'its key'}: {error.strerror}; check http.cert_file and key_file"
+        ) from None
+    return context
+
+
+async def _renew_certificate(context: ssl.SSLContext, options: Http) -> None:
+    assert options.cert_file
+    while True:
+        await asyncio.sleep(_CERTIFICATE_CHECK_SECONDS)
+        try:
+            _tls(options.cert_file, options.key_file)  # A half-replaced pair would spoil the live context.
+            context.load_cert_chain(options.cert_file, options.key_file)
+        except (StreamerError, OSError) as error:
+            log.warning("keeping the old certificate", error=str(error))
