@@ -1,0 +1,26 @@
+# Egress stays open: the addresses of the API server, Kafka, the nodes and subscribers differ by cluster.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: streamer
+  namespace: streamer
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: streamer
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - {port: http, protocol: TCP}
+      from:
+        - podSelector: {}
+        - namespaceSelector:
+            matchLabels: {streamer.dev/client: "true"}
+        - namespaceSelector:
+            matchExpressions:
+              - key: kubernetes.io/metadata.name
+                operator: In
+                values: [monitoring, openshift-monitoring, openshift-user-workload-monitoring]
+        # cloud-event-proxy calls back from a node's own network.
+        - namespaceSelector:
+            matchLabels: {policy-group.network.openshift.io/host-network: ""}

@@ -1,0 +1,21 @@
+# For a cluster without the PTP operator, and so without the namespace openshift-ptp.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {group: rbac.authorization.k8s.io, name: streamer-ptp}
+    patch: |
+      $patch: delete
+      apiVersion: rbac.authorization.k8s.io/v1
+      kind: Role
+      metadata: {name: streamer-ptp}
+  - patch: |
+      apiVersion: apps/v1
+      kind: Deployment
+      metadata: {name: streamer, namespace: streamer}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: streamer
+                env:
+                  - {name: MODULE_PTP, value: ""}
