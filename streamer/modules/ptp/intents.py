@@ -1,0 +1,34 @@
+"""What the module wants kept true. A new run of the container has a new key."""
+
+from streamer.model.module import Intent
+from streamer.modules.ptp.limits import Limits
+from streamer.modules.ptp.observations import Daemon
+
+DAEMON_CONTAINER = "linuxptp-daemon-container"
+
+
+class DaemonIntent(Intent, frozen=True):
+    daemon: Daemon
+
+    @property
+    def key(self) -> str:
+        return f"{self.daemon.uid}/{self.daemon.restarts}"
+
+
+class FollowLog(DaemonIntent, frozen=True):
+    container: str
+    limits: tuple[Limits, ...]
+    # The node had to wait for its turn, so all that its log already holds is history and not news.
+    late: bool = False
+
+
+class PollMetrics(DaemonIntent, frozen=True):
+    host: str
+    port: int | None  # None with events on, when the plain port is on the node's loopback.
+    secure_port: int | None  # kube-rbac-proxy's, if the pod has one.
+    limits: tuple[Limits, ...]
+
+
+class SubscribeProxy(DaemonIntent, frozen=True):
+    host: str
+    port: int

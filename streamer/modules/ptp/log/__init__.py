@@ -1,0 +1,1 @@
+"""Turns the daemon's log, dozens of lines a second, into a few observations."""

@@ -1,0 +1,58 @@
+"""The shapes of the daemon's log lines. All are anchored, since klog errors quote other lines."""
+
+import re
+
+# What the kubelet puts first when asked for timestamps.
+KUBELET_STAMP = rb"(?:\d{4}-\d\d-\d\dT[^ \n]{1,30} )?"
+
+# The bulk of a log. Groups: process, seconds since boot, tag and clock, offset, servo state, the rest.
+SERVO_LINE = re.compile(
+    KUBELET_STAMP + rb"(ptp4l|phc2sys|ts2phc)\[(\d{1,12}\.\d{1,9})\]: "
+    rb"((?:\[[\w.:]{1,40}\] )?[\w/.-]{1,40}(?: phc| sys| master)?) +offset +(-?\d{1,18}) s(\d) (.*)"
+)
+SERVO_NAME = re.compile(r"(?:\[\w+\.(\d{1,3})\.config(?::\d)?\] )?([^ \[]+)", re.ASCII)
+
+LINE = re.compile(
+    KUBELET_STAMP.decode()
+    + r"(?P<line>(?P<klog>[IWEF]\d{4} [\d:.]{8,15} +\d+ [\w.-]+:\d+\] ?)?(?P<text>.*))",
+    re.ASCII | re.DOTALL,
+)
+TAGGED = re.compile(
+    r"(?P<process>ptp4l|phc2sys|ts2phc|synce4l|chronyd|gpsd|gpspipe|dpll|gnss|GM|T-GM|T-BC)"
+    r" ?\[(?P<stamp>\d{1,12}(?:\.\d{1,9})?)\]:?(?P<own> ?)"
+    r"(?:\[\w+\.(?P<number>\d{1,3})\.config(?::\d)?\]:? *)?(?P<text>.*)",
+    re.ASCII,
+)
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.ASCII)
+
+
+# After a process's name and tag.
+PROCESS_STATUS = _compile(r"PTP_PROCESS_STATUS:([01])\b")
+PORT = _compile(r"port (\d{1,3})(?: \(([^)]{1,64})\))?: ([A-Z_]{1,16}) to ([A-Z_]{1,16}) on ")
+RMS = _compile(r"(?:([\w/.-]{1,40}) +)?rms +(\d{1,18}) max +(\d{1,18}) ")
+REDUCED = _compile(
+    r"(?:([\w/.-]{1,40}) )??(?:master|phc|sys) offset summary: cnt=([1-9]\d{0,8}), "
+    r"min=(-?\d{1,18}), max=(-?\d{1,18}), avg=(-?\d{1,18}(?:\.\d+)?)"
+)
+VERDICT = _compile(
+    r"(?:([\w/.-]{1,40}) +)??((?:[a-z_]+ +-?[\d.]{1,20} +)*)(T-BC-STATUS +|T-GM-STATUS +)?s?(-?\d)\s*$"
+)
+CLOCK_CLASS = _compile(r"CLOCK_CLASS_CHANGE +(\d{1,3})(?:\.0+)?\s*$")
+HA_MEMBER = _compile(r"ptp_ha_profile (\S{1,253}) state ([01])\b")
+SYNCE = _compile(r"EEC_([A-Z_]+)(?:/EEC_[A-Z_]+)? on (?:\S+ of )?(\S{1,64})")
+CHRONY = _compile(r"(?:\S+Z )?(?:(Selected source)|(?:Can't synchronise: )?no selectable sources)")
+PULSE_LOST = _compile(r"nmea source timed out|source ts not valid")
+
+# After a klog header.
+_NAME = r"(ptp4l|phc2sys|ts2phc|synce4l|chronyd|gpsd|gpspipe)"
+COMMAND = _compile(_NAME + r" cmd: (?:.*?\w\.(\d{1,3})\.(?:config|socket))?")
+STOPPING = _compile(rf"stopping {_NAME}\.\.\.")
+EXITED = _compile(rf"CmdRun\(\) error (?:waiting for|starting) {_NAME}: (.{{0,200}})")
+DELAYED = _compile(rf"Delaying {_NAME} startup")
+PROFILE_FIELD = _compile(r"(Profile Name|Interface|PtpSettings|[A-Z]\w+(?:Opts|Conf)):(?: (.*))?$")
+PROFILE_NUMBER = _compile(r"Calling applyNodePtpProfile for profile (\S{1,512}) with runID (\d{1,3})\b")
+PROFILE_FAILED = _compile(r"Failed to apply profile (\S{1,512}): (.{0,300})")
+MESSAGE_TAG = _compile(r"message_tag \[\w+\.(\d{1,3})\.config")
