@@ -1,0 +1,1 @@
+"""Whether the cluster is highly available, where it can tell."""

@@ -1,0 +1,1 @@
+"""Each change of a PersistentVolume's phase, with when it happened."""
