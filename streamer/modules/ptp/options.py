@@ -38,4 +38,8 @@ class Options(BaseModel):
     metrics_port: int = Field(default=9091, gt=0, lt=65536)
     """The daemon's plain metrics port, unless its container declares one named metrics."""
     metrics_ca_file: str | None = None
-    """The CA that signed kube-rbac-proxy's certificate."""
+    """The CA that signed kube-rbac-proxy's certificate. Unset: OpenShift's service CA, else the cluster's."""
+    metrics_server_name: str | None = None
+    """The name in that certificate. Unset: ptp-monitor-service.<namespace>.svc."""
+    metrics_send_token_unverified: bool = False
+    """Send our token to kube-rbac-proxy without checking its certificate. An impostor would get it."""

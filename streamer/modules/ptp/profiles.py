@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -38,6 +39,7 @@ class Profile(Struct, frozen=True, omit_defaults=True, rename="camel"):
     summary_seconds: float = 0  # The longest that the log may be silent about a healthy offset.
 
 
+@lru_cache(maxsize=1024)
 def card_alias(interface: str) -> str:
     """The name that metrics and the proxy give to an interface's card: ens5f0 is ens5fx."""
     if re.fullmatch(r".+x(\..+)?", interface):
@@ -60,11 +62,11 @@ def mappings(value: Any) -> list[Mapping[str, Any]]:
 
 
 def text(value: Any) -> str:
-    return "" if value is None else str(value)
+    return str(value) if isinstance(value, str | int | float) else ""
 
 
 def whole_number(value: Any, default: int) -> int:
-    return int(value) if re.fullmatch(r"-?[0-9]{1,18}", str(value)) else default
+    return int(value) if re.fullmatch(r"-?[0-9]{1,18}", text(value)) else default
 
 
 def read_profile(spec: Mapping[str, Any]) -> Profile:

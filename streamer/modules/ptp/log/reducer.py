@@ -60,7 +60,8 @@ class LogReducer:
     def configure(self, limits: Iterable[Limits]) -> None:
         """Takes new thresholds. They hold from the next line on."""
         self._limits = tuple(limits)
-        self._processes.expected = expected = {}
+        expected = self._processes.expected
+        expected.clear()
         for each in self._logged.values() or self._limits:
             for process in (*each.processes, *self._limits_of(each.number).processes):
                 expected.setdefault(process, set()).add(each.number)
@@ -325,7 +326,8 @@ class LogReducer:
     def _servo(self, process: str, number: int, name: str) -> Track:
         if process == "ptp4l":
             return self._track(process, number, "")
-        if process == "ts2phc" and self._tracks.pop((process, number, ""), None):
+        if process == "ts2phc" and (process, number, "") in self._tracks:
+            del self._tracks[process, number, ""]
             self._out.append(Clock(process, number, "UNKNOWN", ttl_seconds=0))  # It stood in for this one.
         return self._track(process, number, name or "CLOCK_REALTIME")
 

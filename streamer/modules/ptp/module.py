@@ -1,0 +1,167 @@
+"""The PTP module: its watches, and its route, fold and render."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from msgspec.structs import replace
+
+from streamer.model import events
+from streamer.model.conditions import Finding
+from streamer.model.events import Event
+from streamer.model.module import Fact, Intent, Module, Part, Rendered, Routed, SubjectKind, Tick, Watch
+from streamer.model.resources import CONFIG_MAPS, NODES, PODS, PTP_CONFIGS, split_ref
+from streamer.model.store import Store
+from streamer.modules.ptp import follows, objects, tables
+from streamer.modules.ptp.fleet import Fleet
+from streamer.modules.ptp.intents import DAEMON_CONTAINER, FollowLog, PollMetrics, SubscribeProxy
+from streamer.modules.ptp.node import NodeView
+from streamer.modules.ptp.objects import Config, Given, Gone, Node, Pod
+from streamer.modules.ptp.observations import EVENT_TYPES, Observation
+from streamer.modules.ptp.options import Options
+from streamer.modules.ptp.ready import READY, ready
+from streamer.modules.ptp.roles import limits_of
+
+# One scope for the cluster, since any PtpConfig can bear on any node.
+SCOPE = "cluster"
+_KINDS = {resource.name: resource.kind for resource in (PTP_CONFIGS, NODES, PODS, CONFIG_MAPS)}
+
+
+class PtpModule(Module):
+    name = "ptp"
+    options_type = Options
+    options: Options
+    facts = (Config, Node, Pod, Given, Gone, *EVENT_TYPES)
+    subjects = (
+        SubjectKind(
+            PTP_CONFIGS,
+            summary=READY,
+            standard=(READY,),
+            entries_path=("ptpStatus", "conditions"),
+            report="fallback",
+            perishable=True,
+        ),
+    )
+    keepers = ()
+
+    def watches(self) -> Iterable[Watch]:
+        namespace = self.options.namespace
+        return (
+            Watch(PTP_CONFIGS, namespace),
+            Watch(NODES),
+            Watch(PODS, namespace, labels="app=linuxptp-daemon"),
+            Watch(CONFIG_MAPS, namespace, fields="metadata.name=ptp-configmap", optional=True),
+        )
+
+    def scope_of(self, ref: str) -> str:
+        return SCOPE
+
+    def route(self, event: Event) -> Iterable[Routed]:
+        data = event.data
+        if isinstance(data, Observation):
+            if line := getattr(data, "line", ""):
+                return [Routed(SCOPE, replace(data, line=""), line)]
+            return [Routed(SCOPE, data)]
+        if event.type not in events.RESOURCE_TYPES:
+            return []
+        kind = _KINDS[event.resource]
+        if event.type == events.DELETED:
+            key = data["metadata"].get("uid" if kind == "Pod" else "name", "")
+            return [Routed(SCOPE, Given({}) if kind == "ConfigMap" else Gone(kind, key))]
+        return [Routed(SCOPE, objects.READERS[kind](data))]
+
+    def fold(self, store: Store, fact: Fact) -> Iterable[Part]:
+        fleet = Fleet(store, self.options, fact.at)
+        match body := fact.body:
+            case Observation():
+                fleet.observe(body)
+            case Tick():
+                fleet.tick(body.name)
+            case Config():
+                fleet.put_config(body)
+            case Node():
+                fleet.put_node(body)
+            case Pod():
+                fleet.put_pod(body)
+            case Given():
+                fleet.put_given(body)
+            case Gone():
+                fleet.remove(body)
+        return fleet.touched
+
+    def resume(self, store: Store, at: float) -> Iterable[Part]:
+        fleet = Fleet(store, self.options, at)
+        fleet.resume()
+        return fleet.touched
+
+    def render(self, store: Store, ref: str, node: str | None) -> Rendered | None:
+        resource, namespace, name = split_ref(ref)
+        fleet = Fleet(store, self.options)
+        if resource == NODES.name:
+            view = fleet.view(name)
+            intents = list(self._intents(store, view)) if view else []
+            return Rendered(None, intents=intents) if intents else None
+        config = store.get(tables.CONFIGS, name)
+        if config is None or config.subject.namespace != namespace:
+            return None
+        if node is None:
+            findings = list(_own_findings(store, config))
+            return Rendered(config.subject, findings, generation=config.generation, created=config.created)
+        view = fleet.view(node)
+        if view is None or not (profiles := view.assess(name)):
+            return None
+        doubt = store.get(tables.DOUBTS, node)
+        findings = [finding for each in profiles.values() for finding in each.findings]
+        return Rendered(
+            config.subject,
+            findings + view.daemon_findings(),
+            summary=partial(ready, profiles, details=view.maintenance(doubt.since if doubt else 0)),
+            doubt=doubt,
+        )
+
+    def _intents(self, store: Store, view: NodeView) -> Iterator[Intent]:
+        pod, options = view.pod, self.options
+        if pod is None or not pod.running:
+            return
+        limits = limits_of(view.plan.slots)
+        if seat := store.get(follows.SEATS, view.node.name):
+            yield FollowLog(pod.daemon, DAEMON_CONTAINER, limits, seat.late)
+        if not (pod.host and view.plan.configs):
+            return
+        if options.metrics:
+            port = pod.metrics_port or (None if pod.proxy_port else options.metrics_port)
+            yield PollMetrics(pod.daemon, pod.host, port, pod.secure_port, limits)
+        if options.proxy and pod.proxy_port:
+            yield SubscribeProxy(pod.daemon, pod.host, pod.proxy_port)
+
+
+def _own_findings(store: Store, config: Config) -> Iterator[Finding]:
+    """What no node can say: that a profile runs nowhere."""
+    name, idle = config.subject.name, []
+    for profile in config.profiles:
+        key = f"{name}/{profile.name}"
+        if store.get(tables.RUNNING_ON, key):
+            continue
+        if store.get(tables.OUTRANKED_ON, key):
+            reason, message = "Outranked", f"{profile.name} loses to another profile on every node it matches"
+        else:
+            reason, message = (
+                "NoMatchingNode",
+                f"no node is given {profile.name}{_hint(config, profile.name)}",
+            )
+        idle.append(Finding("ProfileApplied", "False", reason, message, profile.name))
+    runs_nowhere = len(idle) == len(config.profiles)
+    defined = {profile.name for each in store.all(tables.CONFIGS).values() for profile in each.profiles}
+    for missing in sorted({each.profile for each in config.recommendations} - defined):
+        message = f"no PtpConfig defines {missing}; where it wins, the operator stops updating every node"
+        idle.append(Finding("ProfileApplied", "False", "ProfileNotFound", message, missing))
+    yield from idle
+    if runs_nowhere and idle:
+        yield Finding(READY, "False", idle[0].reason, idle[0].message)
+    elif runs_nowhere:
+        yield Finding(READY, "Unknown", "NoProfile", "this PtpConfig defines no profile")
+
+
+def _hint(config: Config, profile: str) -> str:
+    labels = (key for each in config.recommendations if each.profile == profile for key in each.label_keys)
+    valued = next((label for label in labels if "=" in label), None)
+    return f"; nodeLabel {valued} cannot match, since only label keys are compared" if valued else ""

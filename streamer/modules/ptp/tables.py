@@ -1,0 +1,25 @@
+"""The module's stored state. None is marked `from_cluster`: a half-filled list would renumber profiles."""
+
+from streamer.model.module import Doubt
+from streamer.model.store import Table
+from streamer.modules.ptp.evidence import Evidence
+from streamer.modules.ptp.objects import Config, Node, Pod
+from streamer.modules.ptp.plan import Plan
+from streamer.modules.ptp.profiles import Profile
+
+CONFIGS = Table("configs", Config)
+
+# By node name.
+NODES = Table("nodes", Node)
+GIVEN = Table("given", tuple[Profile, ...])
+POD_UIDS = Table("pod-uids", tuple[str, ...])
+PLANS = Table("plans", Plan)
+DOUBTS = Table("doubts", Doubt)
+
+# By pod uid.
+PODS = Table("pods", Pod)
+EVIDENCE = Table("evidence", Evidence)
+
+# How many nodes, by `<config>/<profile>`.
+RUNNING_ON = Table("running-on", int)
+OUTRANKED_ON = Table("outranked-on", int)
