@@ -1,4 +1,3 @@
-# docs/configuration.md lists the settings.
+# docs/install.md shows how to replace this file, and docs/configuration.md lists the settings.
 kafka:
-  # The broker of deploy/strimzi.
-  bootstrap: streamer-kafka-bootstrap.streamer.svc:9092
+  bootstrap: kafka.streamer.svc:9092

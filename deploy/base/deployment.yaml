@@ -26,9 +26,13 @@ spec:
       containers:
         - name: streamer
           image: streamer:0.1.0
-          args: [run, --listen, "0.0.0.0:8080"]
+          args: [run, --listen, ":8080"]
           env:
             - {name: STREAMER_CONFIG, value: /etc/streamer/config/config.yaml}
+            # cloud-event-proxy must call back the very replica that subscribed.
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            - {name: STREAMER_PTP_CALLBACK_URL, value: "http://$(POD_IP):8080"}
             # One variable for each module, so that components can each switch their own.
             - {name: MODULE_PTP, value: ptp}
             - {name: MODULE_CNF, value: ""}

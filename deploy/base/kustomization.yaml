@@ -6,6 +6,7 @@ resources:
   - namespace.yaml
   - rbac.yaml
   - ptp-rbac.yaml
+  - client-rbac.yaml
   - deployment.yaml
   - service.yaml
   - disruption-budget.yaml
