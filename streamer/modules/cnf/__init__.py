@@ -1,0 +1,1 @@
+"""What each SDEWAN CNF pod says about itself, gathered into one CNFStatus."""
