@@ -48,8 +48,10 @@ class Processes:
         found = {file.stem: self.find(file.stem) for file in self._folder.glob("*.pid")}
         return {name: process.pid for name, process in found.items() if process}
 
-    def spawn(self, name: str, command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> None:
-        """Start `command` unless `name` already runs. The log of its last run is kept beside the new one."""
+    def spawn(
+        self, name: str, command: Sequence[str | Path], env: Mapping[str, str | None] | None = None
+    ) -> None:
+        """Start `command` unless `name` already runs. In `env`, None unsets a variable."""
         if self.find(name):
             return
         with suppress(FileNotFoundError):
@@ -61,7 +63,11 @@ class Processes:
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    env={**os.environ, **(env or {})},
+                    env={
+                        key: value
+                        for key, value in {**os.environ, **(env or {})}.items()
+                        if value is not None
+                    },
                     cwd=self._folder,
                     start_new_session=True,
                 )
@@ -78,16 +84,18 @@ class Processes:
         """Count a process as part of the stack, so that it ends with it."""
         (self._folder / f"{name}.pid").write_text(f"{pid} {_birth(pid)}")
 
+    def require(self, name: str) -> None:
+        if not self.find(name):
+            lines = self.log(name).read_text(errors="replace").splitlines()
+            last = next((line for line in reversed(lines) if line[:1].strip()), "no output")
+            raise StreamerError(f"{name} exited: {last[:300]}; see {self.log(name)}")
+
     def wait_until(self, name: str, ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while not ready():
-            log = self.log(name)
-            if not self.find(name):
-                lines = log.read_text(errors="replace").splitlines()
-                last = next((line for line in reversed(lines) if line[:1].strip()), "no output")
-                raise StreamerError(f"{name} exited: {last[:300]}; see {log}")
+            self.require(name)
             if time.monotonic() > deadline:
-                raise StreamerError(f"{name} is not ready after {_START_SECONDS} s; see {log}")
+                raise StreamerError(f"{name} is not ready after {_START_SECONDS} s; see {self.log(name)}")
             time.sleep(0.1)
 
     def stop(self, name: str, grace: float) -> None:

@@ -33,29 +33,32 @@ class Stack:
         self.kubeconfig = self.layout.kubeconfig
         self.processes = Processes(self.layout.servers)
 
-    def up(self, options: Options | None = None, *, owned: bool = False) -> "Stack":
+    def up(self, options: Options | None = None, *, owned: bool = False, kafka: bool = True) -> "Stack":
         """Start an empty stack or, if part of one runs here, the rest of that.
 
-        An `owned` stack goes down when this process ends, even by SIGKILL.
+        An `owned` stack goes down when this process ends, even by SIGKILL. Without `kafka`, no broker is
+        fetched or started.
         """
         if sys.platform != "linux":
             raise StreamerError("the local stack needs Linux; use docker-compose.yml on this system")
         tools.conda_bin(*tools.KUBERNETES)
-        tools.kafka_jars()
+        brokers = ["kafka"] if kafka else []
+        if kafka:
+            tools.kafka_jars()
         with self._locked():
             fresh = not self.pids
             try:
                 if fresh:
                     self._create(options or Options())
                 self._spawn("node", *([str(os.getpid())] if owned else []))
-                for name in ("etcd", "apiserver", "kafka"):
+                for name in ("etcd", "apiserver", *brokers):
                     self._spawn(name)
                 self._wait("etcd", "apiserver")
                 if fresh:
                     self._install()
                 # Started after the CRDs exist, or their garbage collection would lag.
                 self._spawn("controllers")
-                self._wait("node", "kafka", "controllers")
+                self._wait("node", "controllers", *brokers)
                 self._write_env()
             except BaseException:
                 if fresh:
@@ -242,6 +245,11 @@ class Stack:
         values = {name: shlex.quote(value) for name, value in self.env.items()}
         values["PATH"] = f'{shlex.quote(str(self.layout.bin))}:"$PATH"'
         self.layout.env.write_text("".join(f"export {name}={value}\n" for name, value in values.items()))
+
+
+def foreign_settings() -> dict[str, None]:
+    """The user's variables that could lead streamer to another cluster or broker, to be unset."""
+    return dict.fromkeys(name for name in os.environ if name.upper().startswith(("STREAMER_", "KUBERNETES_")))
 
 
 def bundled_objects() -> list[Object]:
