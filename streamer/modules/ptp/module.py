@@ -41,7 +41,10 @@ class PtpModule(Module):
             perishable=True,
         ),
     )
-    keepers = ()
+    keepers = (
+        "streamer.adapters.ptp_log:LogKeeper",
+        "streamer.adapters.ptp_metrics:MetricsKeeper",
+    )
 
     def watches(self) -> Iterable[Watch]:
         namespace = self.options.namespace
