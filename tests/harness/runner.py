@@ -15,6 +15,7 @@ import yaml
 
 from streamer.assets import asset_dir
 from streamer.stack.layout import NAMESPACE, free_port
+from streamer.stack.stack import foreign_settings
 from tests.harness.builders import unique
 from tests.harness.topics import Topics
 from tests.harness.waiting import eventually
@@ -25,8 +26,8 @@ _accounts = weakref.WeakKeyDictionary()
 
 def clean_environment():
     """Ours, less the developer's own streamer and cluster settings."""
-    foreign = ("STREAMER_", "KUBECONFIG", "KUBERNETES_")
-    return {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    foreign = {"KUBECONFIG", *foreign_settings()}
+    return {name: value for name, value in os.environ.items() if name not in foreign}
 
 
 def service_account_kubeconfig(stack):

@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from datetime import UTC, datetime
 
 from streamer.stack.client import Object
 from streamer.stack.node import Node
@@ -18,7 +19,7 @@ _FIELDS = {
 
 
 def klog(text: str, severity: str = "I") -> str:
-    return f"{severity}{time.strftime('%m%d %H:%M:%S')}.{time.time_ns() // 1000 % 10**6:06} 1 daemon.go:1] {text}"
+    return f"{severity}{datetime.now(UTC):%m%d %H:%M:%S.%f}    4242 daemon.go:1] {text}"
 
 
 def process_status(process: str, up: bool) -> str:

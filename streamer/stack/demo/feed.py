@@ -13,7 +13,7 @@ import msgspec
 from streamer.errors import StreamerError
 from streamer.kafka.reader import Record, read_topic
 from streamer.kafka.topics import Topics
-from streamer.model.conditions import Transition
+from streamer.model.conditions import Condition, Key, Transition
 from streamer.settings.groups import Kafka
 
 _COLOURS = {"True": "green", "False": "red", "Unknown": "yellow"}
@@ -37,25 +37,33 @@ async def _follow(settings: Kafka, since: float, stop: threading.Event) -> None:
         async with read_topic(settings, Topics(settings).transitions) as reader:
             reader.seek(await reader.offsets_at(since))
             while not stop.is_set():
-                for record in await reader.poll(0.3):
-                    _print(record)
+                _print_news(await reader.poll(0.3))
     except StreamerError as error:
         click.echo(f"Transitions are no longer shown here: {error}", err=True)
 
 
-def _print(record: Record) -> None:
-    transition = msgspec.json.decode(record.value or b"", type=Transition)
-    condition = transition.current
-    if transition.node is not None or condition is None:
-        return
+def _print_news(records: list[Record]) -> None:
+    """A starting daemon takes a condition through several steps at once: the last one is enough here."""
+    latest: dict[tuple[str, Key], tuple[Condition, int]] = {}
+    for record in records:
+        transition = msgspec.json.decode(record.value or b"", type=Transition)
+        if transition.node is None and (current := transition.current):
+            latest.pop((transition.subject.name, current.key), None)
+            latest[transition.subject.name, current.key] = current, record.timestamp
+    for (subject, _), (condition, milliseconds) in latest.items():
+        if condition.reason != "NoEvidence":
+            _print(subject, condition, milliseconds / 1000)
+
+
+def _print(subject: str, condition: Condition, at: float) -> None:
     what = condition.type
     if not what.endswith(("Running", "Ready")) and condition.process:
         what += f" {condition.process}"
-    clock = time.strftime("%H:%M:%S", time.localtime(record.timestamp / 1000))
+    clock = time.strftime("%H:%M:%S", time.localtime(at))
     status = click.style(f"{condition.status:<7}", fg=_COLOURS[condition.status])
-    head = f"  {clock}  {transition.subject.name:<12} {what:<20}"
-    click.echo(f"{_inert(head)} {status} {_inert(f'{condition.reason:<13} {condition.message}').rstrip()}")
+    head = f"  {clock}  {subject:<12} {what:<20}"
+    click.echo(f"{inert(head)} {status} {inert(f'{condition.reason:<13} {condition.message}').rstrip()}")
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     return "".join(char if char.isprintable() else " " for char in text)

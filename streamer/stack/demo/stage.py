@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 from streamer.errors import StreamerError
-from streamer.stack.demo.feed import printing_transitions
+from streamer.stack.demo.feed import inert, printing_transitions
 from streamer.stack.demo.shown import Shown
 from streamer.stack.layout import PTP_NAMESPACE, free_port
 from streamer.stack.stack import Stack, foreign_settings
@@ -44,7 +44,7 @@ def run_demo(play: Play, directory: Path | None, *, speed: float, once: bool) ->
 
 
 def _say(text: str) -> None:
-    click.secho("\n" + "".join(char if char.isprintable() else " " for char in text), bold=True)
+    click.secho(f"\n{inert(text)}", bold=True)
 
 
 @contextmanager
