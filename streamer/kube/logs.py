@@ -83,15 +83,16 @@ class LogFollower:
         self._undated = False
 
     async def follow(self) -> NoReturn:
-        backoff = Backoff()
+        failures, reconnects = Backoff(), Backoff(first=0.05, longest=1)
         while True:
             await self._reader.room()
             try:
                 await self._catch_up()
             except ApiError as error:
                 self._reader.unreadable(error)
-                await asyncio.sleep(max(error.retry_after, backoff.next()))
+                await asyncio.sleep(max(error.retry_after, failures.next()))
                 continue
+            failures.reset()
             began = time.monotonic()
             try:
                 if await self._stream(began):
@@ -99,8 +100,8 @@ class LogFollower:
             except ApiError:
                 pass  # The next catch-up reads what was missed, or says why it cannot.
             if time.monotonic() - began > _FRESH_SECONDS:
-                backoff.reset()
-            await backoff.wait()
+                reconnects.reset()
+            await reconnects.wait()
 
     async def _catch_up(self) -> None:
         if self.position.count:

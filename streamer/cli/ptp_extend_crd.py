@@ -1,0 +1,39 @@
+"""`streamer ptp extend-crd`."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamer.cli.options import run_async, with_settings
+
+if TYPE_CHECKING:
+    from streamer.settings.load import Settings
+
+
+@click.command("extend-crd")
+@click.option("--apply", is_flag=True, help="Change the CRD. Without this, the patch is only printed.")
+@with_settings
+def command(settings: "Settings", apply: bool) -> None:
+    """Add our status fields and columns to the installed PtpConfig CRD.
+
+    It only adds what is missing, so it is safe to run again, as after an upgrade of the operator.
+    The patch is a JSON Patch, which `kubectl patch --type=json` takes too.
+    """
+    from streamer.adapters.ptp_crd import extend_crd
+    from streamer.kube.client import KubeClient
+
+    async def extend() -> list[dict[str, Any]]:
+        async with await KubeClient.connect(settings.api) as kube:
+            return await extend_crd(kube, apply=apply)
+
+    patch = run_async(extend())
+    if not apply:
+        click.echo(json.dumps(patch, indent=2))
+    if not patch:
+        outcome = "The PtpConfig CRD already has our fields and columns."
+    elif apply:
+        outcome = "Extended the PtpConfig CRD. A running streamer moves its conditions there."
+    else:
+        outcome = "Nothing was changed. Add --apply to apply this patch."
+    click.echo(outcome, err=not apply)

@@ -1,0 +1,68 @@
+"""Runs one keeper against the real API server, with a list in place of the worker."""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
+
+from streamer.kube.client import KubeClient
+from streamer.kube.credentials import Credentials
+from streamer.modules.ptp.observations import Daemon, Source
+from streamer.modules.ptp.options import Options
+from streamer.stack.layout import PTP_NAMESPACE
+
+
+def daemon_of(node, restarts=0):
+    meta = node.pod["metadata"]
+    return Daemon(PTP_NAMESPACE, meta["name"], meta["uid"], node.name, restarts)
+
+
+class Recorder:
+    def __init__(self, stack):
+        self.seen, self.positions = [], {}
+        self.has_room = asyncio.Event()
+        self.has_room.set()
+        self.token = stack.layout.load().token
+        self._stack = stack
+
+    def observe(self, type_, ref, data, *, urgent=True):
+        self.seen.append(data)
+
+    async def room(self):
+        await self.has_room.wait()
+
+    def save(self, intent, position):
+        self.positions[intent.key] = position
+
+    def saved(self, intent, position_type):
+        return self.positions.get(intent.key)
+
+    def of(self, kind):
+        return [each for each in self.seen if isinstance(each, kind)]
+
+    @property
+    def states(self):
+        return [each.state for each in self.of(Source)]
+
+    async def until(self, check, seconds=60):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not check():
+                    await asyncio.sleep(0.05)
+        assert check(), self.seen[-20:]
+
+    @asynccontextmanager
+    async def keeping(self, keeper_type, intent, **options):
+        """Each use is a new owner."""
+        layout = self._stack.layout
+        server = f"https://127.0.0.1:{self._stack.ports['apiserver']}"
+        async with KubeClient(Credentials(server, f"Bearer {self.token}", ca=layout.ca.read_text())) as kube:
+            self.services = SimpleNamespace(kube=kube)
+            keeper = keeper_type(self, Options(**options))
+            task = asyncio.create_task(keeper.keep(intent))
+            try:
+                yield keeper
+            finally:
+                task.cancel()
+                with suppress(asyncio.CancelledError):
+                    await task
+                await keeper.close()
