@@ -1,0 +1,49 @@
+"""`streamer history`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from streamer.cli.moments import Moment
+from streamer.cli.options import run_async, with_settings
+from streamer.cli.output import output_option
+from streamer.cli.selection import Selection, with_selection
+
+if TYPE_CHECKING:
+    from streamer.settings.load import Settings
+
+
+@click.command("history")
+@with_selection(required=True)
+@click.option(
+    "--since", type=Moment(), default="24h", show_default=True, help="From then: 6h, 03:00, a date."
+)
+@click.option("--until", type=Moment(), help="Up to then.")
+@click.option("--node", metavar="NAME", help="Only this node's transitions.")
+@click.option("--type", "types", multiple=True, metavar="TYPE", help="Only this condition; repeatable.")
+@click.option("-w", "--watch", is_flag=True, help="After listing, print each new transition.")
+@output_option
+@with_settings
+def command(
+    settings: "Settings",
+    selection: Selection,
+    since: float,
+    until: float | None,
+    node: str | None,
+    types: tuple[str, ...],
+    watch: bool,
+    output: str | None,
+) -> None:
+    """Show what changed, for how long, and why.
+
+    A SUBJECT is KIND/NAME, a kind or a name. It may have been deleted since.
+    """
+    from streamer.cli.history_listing import Listing
+
+    if until is not None and (watch or until < since):
+        raise click.UsageError("--until must be later than --since, and does not go with --watch")
+    try:
+        run_async(Listing(settings, selection, node, types, output, watch).show(since, until))
+    except KeyboardInterrupt:
+        if not watch:
+            raise

@@ -1,0 +1,165 @@
+"""Choosing subjects as kubectl does: by kind, name, namespace and labels."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from streamer.errors import StreamerError
+
+if TYPE_CHECKING:
+    from streamer.model.resources import Subject
+    from streamer.settings.load import Settings
+
+T = TypeVar("T")
+
+_SHORT_NAMES = {
+    "cm": "configmaps",
+    "deploy": "deployments",
+    "no": "nodes",
+    "ns": "namespaces",
+    "po": "pods",
+    "pv": "persistentvolumes",
+    "pvc": "persistentvolumeclaims",
+    "svc": "services",
+}
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+_COMPLETION_SECONDS = 3
+
+
+def _is_kind(word: str, resource: str) -> bool:
+    kind, _, group = word.lower().partition(".")
+    plural, _, held_group = resource.partition(".")
+    spellings = (_SHORT_NAMES.get(kind, kind), f"{kind}s", f"{kind}es", f"{kind[:-1]}ies")
+    return plural in spellings and held_group.startswith(group)
+
+
+def _names(word: str, ref: str) -> bool:
+    resource, namespace, name = ref.split("/")
+    match word.split("/"):
+        case [kind, wanted]:
+            return wanted == name and _is_kind(kind, resource)
+        case [kind, where, wanted]:
+            return (where, wanted) == (namespace, name) and _is_kind(kind, resource)
+    return word == name or _is_kind(word, resource)
+
+
+class Selection:
+    """Each word is a KIND, a NAME or KIND/NAME. `KIND NAME...` works too."""
+
+    def __init__(self, words: Sequence[str] = (), namespace: str = "", labels: str = "") -> None:
+        self.words, self.namespace, self.labels = words, namespace, labels
+        self._labelled: dict[str, set[str]] = {}
+
+    def __str__(self) -> str:
+        where = f" in the namespace {self.namespace}" if self.namespace else ""
+        having = f" with the labels {self.labels}" if self.labels else ""
+        return (" ".join(self.words) or "any subject") + where + having
+
+    def names(self, ref: str) -> bool:
+        """All but the labels."""
+        if not ref:
+            return not (self.words or self.namespace)
+        resource, namespace, name = ref.split("/")
+        if self.namespace and namespace != self.namespace:
+            return False
+        if len(self.words) > 1 and "/" not in "".join(self.words) and _is_kind(self.words[0], resource):
+            return name in self.words[1:]
+        return not self.words or any(_names(word, ref) for word in self.words)
+
+    def picks_by_name(self, ref: str) -> bool:
+        return any(word.rpartition("/")[2] == ref.rpartition("/")[2] for word in self.words)
+
+    def has_labels(self, ref: str) -> bool:
+        return not self.labels or ref in self._labelled.get(ref.partition("/")[0], ())
+
+    async def list_labelled(self, settings: "Settings", subjects: Iterable[tuple[str, "Subject"]]) -> None:
+        """Asks the cluster which objects of these subjects' kinds have the labels now."""
+        if not self.labels:
+            return
+        from streamer.kube.client import ApiError, KubeClient
+        from streamer.model.resources import Resource
+
+        kinds = {
+            Resource(
+                subject.group,
+                subject.api_version.rpartition("/")[2],
+                ref.partition("/")[0].partition(".")[0],
+                subject.kind,
+                bool(subject.namespace),
+            )
+            for ref, subject in subjects
+            if subject.api_version
+        }
+        try:
+            async with await KubeClient.connect(settings.api) as kube:
+                for kind in kinds:
+                    items = []
+                    try:
+                        path, query = kind.path(self.namespace), {"labelSelector": self.labels}
+                        items = (await kube.request("GET", path, params=query, accept=_METADATA_ONLY))[
+                            "items"
+                        ]
+                    except ApiError as error:
+                        if error.status != 404:
+                            raise
+                    self._labelled[kind.name] = {
+                        kind.ref(item["metadata"].get("namespace", ""), item["metadata"]["name"])
+                        for item in items or ()
+                    }
+        except StreamerError as error:
+            raise StreamerError(f"-l needs the cluster, which holds the labels: {error}") from None
+
+
+def _complete(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    from streamer.kafka.current import read_current
+    from streamer.settings.load import Settings
+    from streamer.settings.logs import configure_logging
+
+    given = context.params
+    with suppress(StreamerError, TimeoutError):
+        configure_logging("error")
+        flags = {f"kafka.{name}": given.get(f"setting__kafka__{name}") for name in ("bootstrap", "prefix")}
+        reading = read_current(Settings(given.get("config"), flags).kafka)
+        chosen = Selection(namespace=given.get("namespace") or "")
+        current = asyncio.run(asyncio.wait_for(reading, _COMPLETION_SECONDS))
+        names = {subject_name(entry.snapshot.subject) for entry in current if chosen.names(entry.ref)}
+        return sorted(name for name in names if name.startswith(start) and name.isprintable())
+    return []
+
+
+def subject_name(subject: "Subject") -> str:
+    return f"{subject.kind.lower()}/{subject.name}"
+
+
+def with_selection(*, required: bool = False) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Adds the subjects and `-n`, `-A` and `-l`, and passes `selection`."""
+
+    def decorate(command: Callable[..., T]) -> Callable[..., T]:
+        @functools.wraps(command)
+        def run(subjects: Sequence[str], namespace: str, everywhere: bool, labels: str, **rest: Any) -> T:
+            from streamer.model.selectors import label_matcher
+
+            label_matcher(labels)
+            if required and not (subjects or labels or namespace or everywhere):
+                raise click.UsageError("name a subject, such as ptpconfig/NAME, or give -l, -n or -A")
+            return command(selection=Selection(subjects, "" if everywhere else namespace, labels), **rest)
+
+        decorated: Callable[..., T] = run
+        for parameter in (
+            click.option(
+                "-l", "--selector", "labels", default="", metavar="LABELS", help="A label selector."
+            ),
+            click.option(
+                "-A", "--all-namespaces", "everywhere", is_flag=True, help="Every namespace, as with no -n."
+            ),
+            click.option("-n", "--namespace", default="", metavar="NAME", help="Only this namespace."),
+            click.argument("subjects", nargs=-1, metavar="[SUBJECT]...", shell_complete=_complete),
+        ):
+            decorated = parameter(decorated)
+        return decorated
+
+    return decorate
