@@ -69,8 +69,8 @@ class Keeper(ABC, Generic[I]):
         It may return once the intent holds. If it raises, that is logged and it runs again, with backoff.
         """
 
-    async def release(self, intent: I) -> None:  # noqa: B027
+    async def release(self, intent: I) -> None:
         """The intent has left. This is a courtesy: after a crash it is not called."""
 
-    async def close(self) -> None:  # noqa: B027
+    async def close(self) -> None:
         """The worker stops. Its intents still stand, and pass to the next owner."""

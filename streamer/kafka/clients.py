@@ -13,7 +13,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from streamer.errors import StreamerError
-from streamer.kafka.workarounds import fetch_partitions_together, tolerate_cleaned_markers
+from streamer.kafka.workarounds import correct_aiokafka, fetch_partitions_together
 from streamer.settings.groups import Kafka
 
 # aiokafka retries for ever, so every call needs a deadline of ours.
@@ -22,7 +22,7 @@ CALL_SECONDS = 20
 _TRANSACTION_SECONDS = 30
 _STOP_SECONDS = 2
 
-tolerate_cleaned_markers()
+correct_aiokafka()
 
 
 class KafkaUnreachable(StreamerError):

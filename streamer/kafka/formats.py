@@ -22,8 +22,9 @@ def check_format(
         return True
     for name, version in record_headers:
         if name == FORMAT[0]:
+            found = (version or b"")[:20].decode(errors="replace")
             raise NewerFormat(
-                f"{topic} partition {partition} offset {offset} has format {(version or b'').decode(errors='replace')}, "
+                f"{topic} partition {partition} offset {offset} has format {found}, "
                 f"and this release reads {FORMAT_VERSION}; run the newer release that wrote it"
             )
     return False

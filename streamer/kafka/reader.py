@@ -95,10 +95,10 @@ async def read_topic(
                     partitions = (await consumer._client.fetch_all_metadata()).partitions_for_topic(topic)
                 if not partitions:
                     raise StreamerError(
-                        f"the topic {topic} does not exist; start `streamer run`, or check STREAMER_KAFKA_PREFIX"
+                        f"there is no topic {topic}; start `streamer run`, or check STREAMER_KAFKA_PREFIX"
                     )
             yield TopicReader(consumer, topic, sorted(partitions))
         except (KafkaError, TimeoutError) as error:
             raise KafkaUnreachable(
-                f"cannot read {topic} from Kafka at {settings.bootstrap} ({type(error).__name__}); check the broker"
+                f"cannot read {topic} at {settings.bootstrap} ({type(error).__name__}); check the broker"
             ) from None

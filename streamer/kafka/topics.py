@@ -23,14 +23,16 @@ def _kept_for(days: int) -> dict[str, str]:
 
 # Only closed segments are compacted, so their size bounds how much a restore reads in vain.
 _COMPACTED = {"cleanup.policy": "compact", "segment.bytes": str(32 << 20), "segment.ms": str(_DAY_MS)}
+# A reject holds a whole record and more, and a subject's state holds each of its messages twice.
+_ROOMY = {"max.message.bytes": str(8 << 20)}
 CONFIGS = {
     # A report's time is the broker's: a reporter's clock may be the very thing at fault.
     "events": _kept_for(7) | {"message.timestamp.type": "LogAppendTime"},
-    "conditions": _COMPACTED,
+    "conditions": _COMPACTED | _ROOMY,
     "transitions": _kept_for(30),
-    "rejects": _kept_for(7),
-    "facts": _kept_for(7),
-    "state": _COMPACTED,
+    "rejects": _kept_for(7) | _ROOMY,
+    "facts": _kept_for(7) | _ROOMY,
+    "state": _COMPACTED | _ROOMY,
     "subscriptions": _COMPACTED,
 }
 
@@ -81,7 +83,8 @@ class Topics:
             if code not in (0, _ALREADY_EXISTS):
                 raise StreamerError(
                     f"cannot create the topic {name}: {message[0] if message else for_code(code).__name__}; "
-                    f"allow that, or create it with {self.partitions} partitions and {_describe(self.configs[name])}"
+                    f"allow that, or create it with {self.partitions} partitions and "
+                    + _describe(self.configs[name])
                 )
 
     async def partition_counts(self, admin: Any) -> dict[str, int]:

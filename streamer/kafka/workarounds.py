@@ -1,8 +1,9 @@
-"""Two corrections to aiokafka 0.15's consumer, which reach into its internals."""
+"""Corrections to aiokafka 0.15, which reach into its internals."""
 
 from typing import Any
 
 from aiokafka.consumer import fetcher
+from aiokafka.protocol.metadata import MetadataRequest
 
 
 def _contains_abort_marker(_: object, batch: Any) -> bool:
@@ -11,7 +12,15 @@ def _contains_abort_marker(_: object, batch: Any) -> bool:
     return marker is not None and bool(fetcher.ControlRecord.parse(marker.key) == fetcher.ABORT_MARKER)
 
 
-def tolerate_cleaned_markers() -> None:
+def _ask_without_creating(
+    self: Any, topics: list[str] | None = None, allow_auto_topic_creation: bool = False
+) -> None:
+    """By default a broker would remake a deleted topic for any client, with the wrong settings."""
+    self._topics, self._allow_auto_topic_creation = topics, allow_auto_topic_creation
+
+
+def correct_aiokafka() -> None:
+    MetadataRequest.__init__ = _ask_without_creating
     fetcher.PartitionRecords._contains_abort_marker = _contains_abort_marker
 
 

@@ -206,6 +206,11 @@ class KubeClient:
                 raise
             return None
 
+    async def check_ready(self) -> None:
+        timeout = aiohttp.ClientTimeout(total=_CONNECT_SECONDS)
+        async with self._answer("GET", "/readyz", None, None, {}, timeout):
+            pass
+
     async def pages(self, path: str, params: Params | None = None, *, size: int = 500) -> AsyncIterator[Json]:
         """A list, page by page. Items of built-in kinds lack `kind` and `apiVersion`."""
         query = {**(params or {}), "limit": size}

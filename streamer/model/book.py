@@ -370,5 +370,6 @@ class Book:
         self.to_publish.add(node)
         if old is new or (old and new and old.status == new.status and old.reason == new.reason):
             return
+        out.changed_at.setdefault(self.ref, fact.at)
         transition = Transition(self.subject, node or None, old, new, fact.cause)
         out.transitions.append(TimedTransition(self.ref, fact.at if at is None else at, transition, details))

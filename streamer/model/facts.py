@@ -23,7 +23,8 @@ class RebuildStep(Struct, frozen=True):
 
 
 class RebuildAsked(Struct, frozen=True):
-    pass
+    # Also sends every object to `events` again, after that topic was lost.
+    republish: bool = False
 
 
 class UnreadableFact(ValueError):

@@ -23,9 +23,13 @@ class Ledger:
         self._kinds: dict[str, tuple[Module, SubjectKind]] = {
             kind.resource.name: (module, kind) for module in modules for kind in module.subjects
         }
+        self.summary_types = {kind.summary for _, kind in self._kinds.values()}
         self._max_keys = max_keys
         self.books: dict[str, Book] = {}
         self._touched: dict[str, Book] = {}
+
+    def keeps(self, resource: str) -> bool:
+        return resource in self._kinds
 
     def owner(self, ref: str) -> Module:
         return self._kinds[ref.partition("/")[0]][0]

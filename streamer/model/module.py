@@ -51,6 +51,8 @@ class SubjectKind(Struct, frozen=True):
     entries_path: tuple[str, ...] = ()
     # `fallback` keeps a ConditionReport only while the CRD lacks `entries_path`.
     report: Literal["always", "fallback", "never"] = "always"
+    # Said once if the CRD lacks our fields: how to add them.
+    extend_hint: str = ""
     # Marked Unknown directly when the pipeline stops, since a stale True would mislead.
     perishable: bool = False
 

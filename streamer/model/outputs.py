@@ -49,4 +49,6 @@ class Outputs(Struct):
     # Each goes through the given partition of `events`.
     reports_due: list[tuple[int, ReportDue]] = field(default_factory=list)
     rejected: list[tuple[Fact, str]] = field(default_factory=list)
+    # By ref, when the batch's first change to a subject was observed.
+    changed_at: dict[str, float] = field(default_factory=dict)
     evictions: int = 0

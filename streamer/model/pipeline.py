@@ -6,16 +6,21 @@ from collections.abc import Callable, Iterable, Mapping
 from streamer.model.alarms import Alarms
 from streamer.model.conditions import MAX_KEYS
 from streamer.model.events import Cause
+from streamer.model.facts import RebuildStep
 from streamer.model.intents import StandingIntents
 from streamer.model.ledger import PAGES, Ledger
 from streamer.model.module import Fact, Module, Part, Rendered, Tick
 from streamer.model.outputs import Outputs, StateKey
-from streamer.model.report_desk import HELD_TIMER, ReportDesk
+from streamer.model.report_desk import HELD, HELD_TIMER, ReportDesk
 from streamer.model.reports import ReportDue, Reported
 from streamer.model.store import TIMERS, Store, Table
 
-# Parts that hold intents alone, so that they too are rendered after a restore.
+# Parts that no book lists, and that must be rendered after a restore or a rebuild all the same.
 _BARE_PARTS: Table[Part] = Table("_bare", tuple[str, str | None])
+
+
+def _row(part: Part) -> str:
+    return f"{part[0]}/{part[1] or ''}"
 
 
 def describe_failure(error: Exception) -> str:
@@ -33,7 +38,7 @@ class Pipeline:
         self.out = Outputs()
         # While state is being filled again nothing is rendered, so half of it is never news.
         self.rebuilding = False
-        self._unrendered: dict[tuple[str, str], dict[Part, None]] = {}
+        self._rebuilt = False
         self._strict = strict
         self._desk = ReportDesk(self.ledger)
         self._intents = StandingIntents()
@@ -77,19 +82,22 @@ class Pipeline:
                 self.out.state[module, scope, table, row] = None
 
     def end_rebuild(self, at: float, cause: Cause) -> None:
-        self.rebuilding = False
-        parts = self._all_parts()
-        for where, touched in self._unrendered.items():
-            parts.setdefault(where, []).extend(touched)
-        self._unrendered.clear()
-        for (module, scope), touched_parts in parts.items():
-            self._run(Fact(module, scope, at, cause, None), lambda _, found=touched_parts: found)  # type: ignore[misc]
+        self.rebuilding, self._rebuilt = False, True
+        for (module, scope), parts in self._all_parts().items():
+            self._run(Fact(module, scope, at, cause, None), lambda _, found=parts: found)  # type: ignore[misc]
         self.ledger.republish()
+
+    def take_rebuilt(self) -> bool:
+        """Whether a rebuild has ended since the last call."""
+        rebuilt, self._rebuilt = self._rebuilt, False
+        return rebuilt
 
     def fold(self, fact: Fact) -> None:
         module = self.modules.get(fact.module)
         body = fact.body
-        if module is None:
+        if type(body) is RebuildStep:
+            self.begin_rebuild() if body.begin else self.end_rebuild(fact.at, fact.cause)
+        elif module is None:
             self.out.rejected.append((fact, f"the module {fact.module} is not running"))
         elif type(body) is Reported:
             if book := self._desk.book_for(body):
@@ -104,11 +112,15 @@ class Pipeline:
             self._run(fact, lambda store: module.fold(store, fact))
 
     def next_due(self) -> float | None:
+        if self.rebuilding:
+            return None
         times = (self._timers.next_due(), self._desk.expiries.next_due())
         return min((due for due in times if due is not None), default=None)
 
     def fire(self, now: float, limit: int = 500) -> None:
         """Folds up to `limit` of the timers that are due."""
+        if self.rebuilding:
+            return
         self._desk.send_due(now, self.out)
         for _ in range(limit):
             popped = self._timers.pop(now)
@@ -143,7 +155,8 @@ class Pipeline:
         try:
             parts = dict.fromkeys(step(store))
             if self.rebuilding:
-                self._unrendered.setdefault((fact.module, fact.scope), {}).update(parts)
+                for part in parts:
+                    store.put(_BARE_PARTS, _row(part), part)
                 parts = {}
             renders = [(part, self._render(module, store, part)) for part in parts]
             changes = store.keep()
@@ -159,14 +172,13 @@ class Pipeline:
 
     def _render(self, module: Module, store: Store, part: Part) -> Rendered | None:
         rendered = module.render(store, *part)
-        row = f"{part[0]}/{part[1] or ''}"
         if rendered and rendered.subject is None:
-            store.put(_BARE_PARTS, row, part)
-        elif rendered:
-            if self.ledger.owner(part[0]) is not module or module.scope_of(part[0]) != store.scope:
-                raise ValueError(f"{part[0]} was rendered in the scope {store.scope}, which does not hold it")
-        else:
-            store.delete(_BARE_PARTS, row)
+            store.put(_BARE_PARTS, _row(part), part)
+            return rendered
+        if rendered and (self.ledger.owner(part[0]) is not module or module.scope_of(part[0]) != store.scope):
+            raise ValueError(f"{part[0]} was rendered in the scope {store.scope}, which does not hold it")
+        if store.has(_BARE_PARTS):
+            store.delete(_BARE_PARTS, _row(part))
         return rendered
 
     def _show(self, fact: Fact, store: Store, renders: list[tuple[Part, Rendered | None]]) -> None:
@@ -180,7 +192,7 @@ class Pipeline:
                 self._intents.set(fact.module, gone, (), out)
             opened = opened or books.get(part[0]) is not before
             self._intents.set(fact.module, part, rendered.intents if rendered else (), out)
-        if opened and store.timer(HELD_TIMER) is not None:
+        if opened and store.has(HELD):
             self._desk.release(store, fact, out)
             self._keep(fact, store, store.keep())
 

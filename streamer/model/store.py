@@ -7,6 +7,8 @@ import msgspec
 
 T = TypeVar("T")
 
+MAX_ROW_BYTES = 4_000_000
+
 _encode = msgspec.json.Encoder().encode
 _MISSING: Any = object()
 
@@ -82,6 +84,9 @@ class Store:
 
     # The rest is for the pipeline.
 
+    def has(self, table: Table[Any]) -> bool:
+        return bool(self._tables.get(table.name) or self._stored.get(table.name))
+
     def is_empty(self) -> bool:
         return not self._stored and not any(self._tables.values())
 
@@ -94,7 +99,10 @@ class Store:
         for (table, key), old in self._undo.items():
             new = self._tables[table].get(key, _MISSING)
             if new is not old:
-                changes.append((table, key, None if new is _MISSING else _encode(new)))
+                raw = None if new is _MISSING else _encode(new)
+                if raw and len(raw) > MAX_ROW_BYTES:
+                    raise ValueError(f"the row {key} of {table} takes {len(raw)} bytes, over {MAX_ROW_BYTES}")
+                changes.append((table, key, raw))
         self._undo.clear()
         return changes
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, m
 
 from streamer.errors import StreamerError
 from streamer.model.conditions import MAX_KEYS
+from streamer.model.redaction import parse_rule
 from streamer.model.selectors import object_matcher
 from streamer.modules import DEFAULT
 
@@ -57,6 +58,16 @@ class General(Group):
     stale_seconds: float | None = Field(None, gt=0)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["text", "json"] = "text"
+
+    @field_validator("redact")
+    @classmethod
+    def _paths(cls, rules: list[str]) -> list[str]:
+        try:
+            for rule in rules:
+                parse_rule(rule)
+        except StreamerError as error:
+            raise ValueError(str(error)) from None
+        return rules
 
     @field_validator("log_level", mode="before")
     @classmethod

@@ -1,0 +1,57 @@
+"""`streamer run`: the product."""
+
+import asyncio
+import gc
+import signal
+from typing import TYPE_CHECKING
+
+import click
+
+from streamer.cli.options import run_async, setting_option, with_settings
+
+if TYPE_CHECKING:
+    from streamer.settings.load import Settings
+
+
+@click.command("run")
+@setting_option(
+    "--listen", "http.listen", metavar="HOST:PORT", help="Where HTTP listens. [default: 127.0.0.1:8080]"
+)
+@setting_option(
+    "--module",
+    "modules",
+    multiple=True,
+    metavar="NAME",
+    help="A module to run; repeat it for more. [default: ptp, volumes, topology]",
+)
+@setting_option(
+    "--cluster", "cluster", metavar="NAME", help="The cluster's name in keys and in each event's source."
+)
+@setting_option(
+    "--check-interval", "cnf.check_interval", metavar="SECONDS", help="Between the cnf module's rounds."
+)
+@setting_option("--log-level", "log_level", metavar="LEVEL", help="debug, info, warning or error.")
+@with_settings
+def command(settings: "Settings") -> None:
+    """Watch the cluster, fold what happens into conditions, and write them back."""
+    run_async(_run(settings))
+
+
+async def _run(settings: "Settings") -> None:
+    from streamer.kafka.clients import connection
+    from streamer.kube.client import KubeClient
+
+    connection(settings.kafka)  # A missing broker or TLS file is said before anything is reached.
+    async with await KubeClient.connect(settings.api, lean=True) as kube:
+        from streamer.engine.engine import Engine
+        from streamer.serve.app import serve
+
+        engine = await Engine.prepare(settings, kube)
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        # Nearly all that is parsed dies young and without cycles, so frequent collections only cost.
+        gc.freeze()
+        gc.set_threshold(20_000, 10, 10)
+        async with serve(engine):
+            await engine.run(stop)

@@ -1,0 +1,133 @@
+"""Reads one partition of `events` and of `facts` into the open batch."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import structlog
+from aiokafka import TopicPartition
+
+from streamer.engine.watches import WATCHING_PARTITION
+from streamer.engine.writer import Writer
+from streamer.kafka import cloudevent
+from streamer.kafka.clients import CALL_SECONDS
+from streamer.kafka.cloudevent import InvalidEvent
+from streamer.kafka.formats import ROUTED, check_format
+from streamer.kafka.reader import Record
+from streamer.model import events, facts
+from streamer.model.conditions import clip
+from streamer.model.events import Cause
+from streamer.model.facts import Pulse, RebuildAsked, UnreadableFact
+from streamer.model.module import Fact
+from streamer.model.reports import InvalidReport, ReportDue, parse_report
+from streamer.model.router import ReportRouter
+
+log = structlog.get_logger()
+
+_RECORDS_AT_ONCE = 500
+
+
+class Intake:
+    def __init__(self, consumer: Any, writer: Writer, engine_fact: Callable[[Fact], None]) -> None:
+        self._consumer, self._writer, self._engine_fact = consumer, writer, engine_fact
+        self._reports = ReportRouter(writer.pipeline.modules.values())
+        self._inputs = [
+            TopicPartition(topic, writer.partition) for topic in (writer.topics.events, writer.topics.facts)
+        ]
+        # Of the first record that is in no batch yet.
+        self.offsets: dict[str, int] = {}
+        self.read_at = time.monotonic()
+
+    async def seek(self, stored: dict[str, int]) -> RebuildAsked | None:
+        """Gives the rebuild that heals a loss, if records that we never read are gone."""
+        consumer, topics, heal = self._consumer, self._writer.topics, None
+        consumer.assign(self._inputs)
+        async with asyncio.timeout(CALL_SECONDS):
+            firsts, ends = (
+                await consumer.beginning_offsets(self._inputs),
+                await consumer.end_offsets(self._inputs),
+            )
+        for where in self._inputs:
+            offset = stored.get(where.topic, firsts[where])
+            if not firsts[where] <= offset <= ends[where]:
+                replaced = offset > ends[where]
+                why = "the topic was deleted and made again" if replaced else "their retention passed"
+                said = f"records were lost before they were read: {why}; healing from a fresh list"
+                log.warning(said, topic=where.topic, partition=where.partition)
+                offset = firsts[where]
+                heal = RebuildAsked(
+                    bool(heal and heal.republish) or (replaced and where.topic == topics.events)
+                )
+            consumer.seek(where, offset)
+            self.offsets[where.topic] = offset
+        return heal
+
+    async def run(self) -> None:
+        consumer, writer = self._consumer, self._writer
+        while True:
+            await writer.batch.room()
+            fetched = await consumer.getmany(timeout_ms=5000, max_records=_RECORDS_AT_ONCE)
+            for where, records in fetched.items():
+                take = self._take_event if where.topic == writer.topics.events else self._take_fact
+                for record in records:
+                    if ROUTED not in record.headers:
+                        take(record)
+                self.offsets[where.topic] = records[-1].offset + 1
+                self.read_at = time.monotonic()
+            await asyncio.sleep(0)
+
+    async def lag(self) -> dict[str, int]:
+        """As of the last fetch."""
+        lag = {}
+        for where, name in zip(self._inputs, ("events", "facts"), strict=True):
+            end = self._consumer.last_stable_offset(where)
+            lag[name] = max(0, end - await self._consumer.position(where)) if end else 0
+        return lag
+
+    def _take_fact(self, record: Record) -> None:
+        writer = self._writer
+        try:
+            if not check_format(record.headers, record.topic, record.partition, record.offset):
+                raise UnreadableFact("not one of streamer's facts; produce reports to the topic events")
+            fact = writer.codec.decode(record.value or b"")
+        except UnreadableFact as error:
+            writer.reject(record, str(error))
+            return
+        if fact.module == facts.ENGINE:
+            self._engine_fact(fact)
+        else:
+            writer.deliver(fact)
+
+    def _take_event(self, record: Record) -> None:
+        ours = check_format(record.headers, record.topic, record.partition, record.offset)
+        # The broker's time, not the time of reading: a report that waited out an outage is old.
+        at = min(record.timestamp / 1000, time.time())
+        try:
+            event = cloudevent.decode(record.headers, record.value)
+            cause = Cause(clip(event.attributes["source"], 512), clip(event.attributes["id"], 512))
+            if event.type == events.REPORTED:
+                self._writer.deliver(
+                    self._reports.report(parse_report(event.raw), at, cause, record.partition)
+                )
+            elif ours:
+                self._take_signal(event, at, cause)
+            else:
+                raise InvalidEvent(f"streamer takes {events.REPORTED} from others, not {event.type[:100]}")
+        except (InvalidEvent, InvalidReport, msgspec.MsgspecError) as error:
+            self._writer.reject(record, str(error))
+
+    def _take_signal(self, event: cloudevent.CloudEvent, at: float, cause: Cause) -> None:
+        writer = self._writer
+        if event.type == events.HEARTBEAT:
+            writer.send(Fact(facts.ENGINE, "", event.at or at, cause, Pulse()), writer.partition)
+        elif event.type == events.REBUILD:
+            asked = msgspec.json.decode(event.raw, type=RebuildAsked)
+            writer.send(Fact(facts.ENGINE, "", at, cause, asked), WATCHING_PARTITION)
+        elif event.type == events.REPORT_DUE:
+            if fact := self._reports.due(msgspec.json.decode(event.raw, type=ReportDue), time.time(), cause):
+                writer.deliver(fact)
+        else:
+            raise InvalidEvent(f"streamer has no signal {event.type[:100]}")
+        writer.batch.hurry()

@@ -1,0 +1,89 @@
+"""Tells the entries that an operand wrote straight into a status from the echoes of our own writes."""
+
+import zlib
+from collections.abc import Iterable
+
+import msgspec
+from msgspec import Struct
+
+from streamer.engine.status.mirror import Seen
+from streamer.kube.watch import is_older
+from streamer.model.conditions import Condition, condition_key
+from streamer.model.resources import Json
+
+# The reason of an entry that the watchdog marked.
+STALLED = "PipelineStalled"
+# Other writers' types may drop `process` and `lastTransitionTime` from our entries as they write them back.
+_PRINTED = ("type", "profile", "filename", "status", "reason", "message", "lastUpdateTime")
+_REMEMBERED = 512
+
+
+def fingerprint(entry: Json) -> int:
+    text = "\0".join([str(entry.get(name) or "") for name in _PRINTED]).encode()
+    return zlib.crc32(text) << 16 | zlib.adler32(text) & 0xFFFF
+
+
+class Accounted(Struct):
+    """The stored form: a version of the object, and the entries that it or a write of ours may hold."""
+
+    uid: str
+    version: str
+    prints: list[int]
+
+
+class OperandEntries:
+    def __init__(self, uid: str, stored: bytes | None) -> None:
+        accounted = msgspec.json.decode(stored, type=Accounted) if stored else None
+        if accounted is None or accounted.uid != uid:
+            accounted = Accounted(uid, "", [])
+        self._uid, self._version, self._present = uid, accounted.version, set(accounted.prints)
+        self._in_flight: set[int] = set()
+        self._once_ours: dict[int, None] = {}
+
+    def is_behind(self, seen: Seen) -> bool:
+        """A new owner's watch may lag behind what the last owner has accounted for."""
+        return is_older(seen.version, self._version)
+
+    def rewind(self) -> None:
+        self._version = ""
+
+    def take(self, seen: Seen, entries: list[Json], current: Iterable[Condition]) -> list[Json]:
+        """The entries of a new version that somebody else has added or changed."""
+        if seen.version == self._version or self.is_behind(seen):
+            return []
+        prints = [fingerprint(entry) for entry in entries]
+        news = [
+            (entry, printed)
+            for entry, printed in zip(entries, prints, strict=True)
+            if printed not in self._present
+            and printed not in self._in_flight
+            and entry.get("reason") != STALLED
+        ]
+        self._version, self._present, self._in_flight = seen.version, set(prints), set()
+        if seen.entries_by_us or not news:
+            return []
+        updated = {condition.key: condition.last_update_time for condition in current}
+        return [entry for entry, printed in news if not self._is_old_copy(entry, printed, updated)]
+
+    def _is_old_copy(self, entry: Json, printed: int, updated: dict[tuple[str, str, str, str], str]) -> bool:
+        """A writer with no resourceVersion guard may put back what it read from us long ago."""
+        if printed not in self._once_ours:
+            return False
+        key = condition_key(
+            *(str(entry.get(name) or "") for name in ("type", "profile", "filename", "process"))
+        )
+        return key not in updated or str(entry.get("lastUpdateTime")) < updated[key]
+
+    def writing(self, entries: list[Json]) -> None:
+        prints = [fingerprint(entry) for entry in entries]
+        self._in_flight.update(prints)
+        for printed in prints:
+            self._once_ours.pop(printed, None)
+            self._once_ours[printed] = None
+        while len(self._once_ours) > _REMEMBERED:
+            del self._once_ours[next(iter(self._once_ours))]
+
+    def stored(self, writable: Iterable[Json]) -> bytes:
+        """Stored before they are written, so that after a crash our last write is still known as ours."""
+        prints = self._present | self._in_flight | set(map(fingerprint, writable))
+        return msgspec.json.encode(Accounted(self._uid, self._version, sorted(prints)))

@@ -1,0 +1,107 @@
+"""Marks perishable conditions Unknown while the heartbeat is stale. It needs the API server alone."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+import structlog
+
+from streamer.adapters.keeper import Services
+from streamer.engine.heartbeat import Heartbeats
+from streamer.engine.status import forms
+from streamer.engine.status.mirror import KindMirror, Mirror
+from streamer.engine.status.operands import STALLED
+from streamer.kube.client import MERGE_PATCH, ApiError
+from streamer.model.module import Module, SubjectKind
+from streamer.model.resources import Json, split_ref
+from streamer.model.times import format_time, parse_time
+
+log = structlog.get_logger()
+
+# Not the workers' name: an entry that an operand adds meanwhile must still be found to be theirs.
+_PARAMS = {"fieldManager": "streamer-watchdog", "fieldValidation": "Strict"}
+
+
+async def watchdog(
+    services: Services, modules: Iterable[Module], mirror: Mirror, heartbeats: Heartbeats
+) -> None:
+    kinds = [kind for module in modules for kind in module.subjects if kind.perishable]
+    stalled = False
+    while kinds:
+        await asyncio.sleep(min(2, heartbeats.limit / 10))
+        if heartbeats.surely_stale():
+            if not stalled:
+                log.error(
+                    "the heartbeat is stale; marking conditions Unknown", last=format_time(heartbeats.oldest)
+                )
+            stalled = True
+            for kind in kinds:
+                await _mark_kind(services, kind, mirror, heartbeats)
+        elif stalled and not heartbeats.stale():
+            stalled = False
+            log.info("the heartbeat is back")
+
+
+async def _mark_kind(services: Services, kind: SubjectKind, mirror: Mirror, heartbeats: Heartbeats) -> None:
+    start = f"{kind.resource.name}/"
+    places: list[tuple[KindMirror, list[str], tuple[str, ...], tuple[str, ...]]] = [
+        (
+            mirror.reports,
+            [r for r, seen in mirror.reports.objects.items() if seen.about.startswith(start)],
+            ("entries",),
+            ("Ready",),
+        )
+    ]
+    if subjects := mirror.subjects.get(kind.resource.name):
+        places.insert(0, (subjects, list(subjects.objects), kind.entries_path, kind.standard))
+    for held, refs, path, standard in places:
+        for ref in refs:
+            seen = held.objects.get(ref)
+            if seen is None or not heartbeats.stale():
+                continue
+            # What an operand wrote after our last commit is news that we have not read, and stays.
+            ours_until = (
+                heartbeats.oldest + services.settings.general.heartbeat_seconds if seen.entries_at else None
+            )
+            patch = _marked(seen.status, path, standard, heartbeats.oldest, ours_until)
+            if not patch:
+                continue
+            body = {"metadata": {"resourceVersion": seen.version}, "status": patch}
+            url = f"{held.resource.path(*split_ref(ref)[1:])}/status"
+            try:
+                held.take(
+                    await services.kube.request(
+                        "PATCH", url, params=_PARAMS, body=body, content_type=MERGE_PATCH
+                    )
+                )
+            except ApiError as error:
+                if error.status == 0:
+                    return
+                log.debug("cannot mark a status; the next round tries again", object=ref, cause=str(error))
+
+
+def _marked(
+    status: Json, path: tuple[str, ...], standard: tuple[str, ...], last: float, ours_until: float | None
+) -> Json:
+    now = format_time(time.time())
+    message = f"streamer's pipeline has not moved since {format_time(last)}; run `streamer doctor`"
+
+    def mark(entry: Json) -> Json:
+        if entry.get("status") == "Unknown":
+            return entry
+        times = {name: now for name in ("lastUpdateTime", "lastTransitionTime") if name in entry}
+        return entry | times | {"status": "Unknown", "reason": STALLED, "message": message}
+
+    def is_ours(entry: Json) -> bool:
+        return ours_until is None or (parse_time(entry.get("lastUpdateTime")) or ours_until) < ours_until
+
+    patch: Json = {}
+    conditions = forms.at_path(status, ("conditions",))
+    if (marked := [mark(one) if one.get("type") in standard else one for one in conditions]) != conditions:
+        patch["conditions"] = marked
+    entries = forms.at_path(status, path) if path else []
+    if (marked := [mark(one) if is_ours(one) else one for one in entries]) != entries:
+        patch |= forms.nested(path, marked)
+    if patch and status.get("nodes"):
+        patch["nodes"] = f"0/{str(status['nodes']).rpartition('/')[2]}"
+    return patch

@@ -1,0 +1,176 @@
+"""All the watches. The first partition's worker holds them, so that one producer orders a rebuild."""
+
+import asyncio
+import time
+
+import msgspec
+import structlog
+
+from streamer.adapters.keeper import Services
+from streamer.engine.observer import GHOST, Observer, stub
+from streamer.engine.watch_plan import Target, plan_watches
+from streamer.engine.writer import Writer
+from streamer.kafka.state import ENGINE, OBJECT
+from streamer.kube.client import ApiError
+from streamer.kube.watch import Watcher
+from streamer.model import facts
+from streamer.model.events import DELETED, Cause, Event
+from streamer.model.facts import RebuildAsked, RebuildStep
+from streamer.model.module import Fact
+from streamer.model.resources import split_ref
+
+log = structlog.get_logger()
+
+WATCHING_PARTITION = 0
+_REBUILD_ROW = "rebuild"
+_LOOK_AGAIN_SECONDS = 5
+
+
+class Watches:
+    def __init__(
+        self,
+        services: Services,
+        writer: Writer,
+        objects: dict[str, bytes],
+        positions: dict[str, bytes],
+        own_rows: dict[str, bytes],
+    ) -> None:
+        self._services, self._writer = services, writer
+        self._unclaimed, self._positions = objects, positions
+        self._observers: dict[str, Observer] = {}
+        self._running: dict[str, tuple[Watcher, asyncio.Task[None]]] = {}
+        self._targets: dict[str, Target] = {}
+        stored = own_rows.get(_REBUILD_ROW)
+        self._rebuild = msgspec.json.decode(stored, type=RebuildAsked) if stored else None
+        self._asked = asyncio.Event()
+        self._planned = False
+        self._began = time.monotonic()
+
+    def not_current(self) -> list[str]:
+        if not self._planned:
+            return ["the watches"]
+        return [
+            name.rstrip("/") for name, observer in self._observers.items() if not observer.current.is_set()
+        ]
+
+    def blind(self, seconds: float) -> bool:
+        """Whether a kind that the modules need has been out of sight for that long."""
+        now = time.monotonic()
+        if not self._planned:
+            return now - self._began > seconds
+        return any(
+            watcher.failing_since and now - watcher.failing_since > seconds
+            for name, (watcher, _) in self._running.items()
+            if any(module for module, _ in self._targets[name].wants)
+        )
+
+    def ask_rebuild(self, asked: RebuildAsked) -> None:
+        self._rebuild = RebuildAsked(asked.republish or bool(self._rebuild and self._rebuild.republish))
+        self._writer.batch.rows[ENGINE + _REBUILD_ROW] = msgspec.json.encode(self._rebuild)
+        self._writer.batch.hurry()
+        self._asked.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            missing = await self._plan(tasks)
+            self._settle_unclaimed()
+            self._planned = True
+            for name in missing:
+                log.info("this kind is not installed; waiting for it", resource=name)
+            tasks.create_task(self._rebuild_when_asked(tasks))
+            while missing:
+                await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+                missing = await self._plan(tasks)
+
+    async def _plan(self, tasks: asyncio.TaskGroup) -> list[str]:
+        services, modules = self._services, self._writer.pipeline.modules.values()
+        while True:
+            try:
+                targets, missing = await plan_watches(services.kube, services.settings.general, modules)
+                break
+            except ApiError:
+                await asyncio.sleep(1)
+        for target in targets:
+            if target.name not in self._targets:
+                self._targets[target.name] = target
+                known, rules = self._claim(target), services.settings.general.redact
+                self._observers[target.name] = Observer(
+                    target, self._writer, rules, known, self._positions.get(target.name)
+                )
+                self._start(target.name, tasks)
+        return missing
+
+    def _claim(self, target: Target) -> dict[str, bytes]:
+        start = f"{target.name}/" if target.watch.namespace else target.name
+        ghost = f"{GHOST} ".encode()
+        refs = [
+            ref for ref, row in self._unclaimed.items() if ref.startswith(start) and not row.startswith(ghost)
+        ]
+        return {ref: self._unclaimed.pop(ref) for ref in refs}
+
+    def _settle_unclaimed(self) -> None:
+        """Tells modules of objects that were deleted while they were off, or that are no longer watched."""
+        writer, running = self._writer, self._writer.pipeline.modules
+        resources = {
+            watch.resource.name: watch.resource for module in running.values() for watch in module.watches()
+        }
+        for ref, row in self._unclaimed.items():
+            version, uid, hashed, held_by = row.decode().split(" ")
+            resource, holders = resources.get(split_ref(ref)[0]), held_by.split(",")
+            if resource and running.keys() & holders:
+                event = Event(DELETED, ref, time.time(), stub(resource, ref, uid, version), writer.new_id())
+                for name in running.keys() & holders:
+                    writer.route(running[name], event)
+                rest = ",".join(name for name in holders if name not in running)
+                kept = rest or version != GHOST
+                writer.batch.rows[OBJECT + ref] = (
+                    f"{version} {uid} {hashed} {rest}".encode() if kept else None
+                )
+        # A watch that returns later has missed changes that its rows here no longer tell of.
+        for name in self._positions.keys() - self._targets.keys():
+            writer.batch.rows[f"w/{name}"] = self._positions[name] = b'{"signature":"dropped"}'
+        self._unclaimed = dict(self._unclaimed)  # A dict never shrinks by itself.
+
+    def _start(self, name: str, tasks: asyncio.TaskGroup) -> None:
+        services = self._services
+        watcher = Watcher(
+            services.kube, self._targets[name].watch, self._observers[name], services.settings.api
+        )
+        self._running[name] = watcher, tasks.create_task(watcher.run())
+
+    async def _rebuild_when_asked(self, tasks: asyncio.TaskGroup) -> None:
+        while True:
+            if self._rebuild is None:
+                await self._asked.wait()
+            self._asked.clear()
+            republish = bool(self._rebuild and self._rebuild.republish)
+            log.info("filling state again from the cluster")
+            stopped = [task for _, task in self._running.values()]
+            for task in stopped:
+                task.cancel()
+            await asyncio.gather(*stopped, return_exceptions=True)
+            await self._writer.batch.committed()
+            self._tell_all(RebuildStep(begin=True))
+            for name, observer in self._observers.items():
+                observer.refill(republish=republish)
+                self._start(name, tasks)
+            for observer in list(self._observers.values()):
+                await observer.current.wait()
+            self._tell_all(RebuildStep(begin=False))
+            if not self._asked.is_set():
+                self._rebuild = None
+                self._writer.batch.rows[ENGINE + _REBUILD_ROW] = None
+            await self._writer.batch.committed()
+            log.info("state is filled again")
+
+    def _tell_all(self, step: RebuildStep) -> None:
+        writer = self._writer
+        fact = Fact(
+            facts.ENGINE, "", time.time(), Cause(writer.context.source, f"rebuild/{writer.new_id()}"), step
+        )
+        for partition in range(writer.topics.partitions):
+            if partition == writer.partition:
+                writer.fold(fact)
+            else:
+                writer.send(fact, partition)
+        writer.batch.hurry()

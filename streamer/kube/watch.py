@@ -1,0 +1,199 @@
+"""List, then watch, for ever: resuming where it can, and listing again where it must."""
+
+import asyncio
+import random
+import time
+from typing import Literal, Protocol
+
+import orjson
+import structlog
+
+from streamer.kube.client import ApiError, KubeClient, Params
+from streamer.kube.discovery import is_served
+from streamer.kube.pacing import Backoff
+from streamer.model.module import Watch
+from streamer.model.resources import Json
+from streamer.settings.groups import Api
+
+log = structlog.get_logger()
+
+Unavailable = Literal["absent", "forbidden"]
+_REWOUND = "the cluster went back in time, as after a restore from a backup; listing again"
+_GONE, _TIMED_OUT = 410, 504
+_ABSENT_SECONDS = 5
+# The server ends a watch on time, so a connection that outlasts it by this much is dead.
+_GRACE_SECONDS = 5
+
+
+class Sink(Protocol):
+    """Takes what a watch sees. `position` is where to resume, or None to list."""
+
+    position: str | None
+
+    async def room(self) -> None: ...
+
+    def list_begins(self) -> None: ...
+
+    def listed(self, obj: Json) -> None: ...
+
+    async def list_ends(self, version: str) -> None:
+        """Whatever was known before and was not listed has been deleted."""
+
+    def changed(self, obj: Json, deleted: bool) -> None: ...
+
+    def advanced(self, version: str) -> None:
+        """Follows `changed` with no await between them."""
+
+    def watching(self) -> None: ...
+
+    def rewound(self) -> None:
+        """The cluster is behind our position: it was restored from a backup."""
+
+    async def unavailable(self, why: Unavailable) -> None: ...
+
+
+def is_older(version: str, than: str) -> bool:
+    """Versions are numbers wherever etcd is the store. Where they are not, nothing is known to be older."""
+    return version.isdecimal() and than.isdecimal() and int(version) < int(than)
+
+
+class Watcher:
+    def __init__(self, kube: KubeClient, watch: Watch, sink: Sink, settings: Api) -> None:
+        self._kube, self._watch, self._sink, self._settings = kube, watch, sink, settings
+        self._path = watch.resource.path(watch.namespace)
+        selectors = {"labelSelector": watch.labels, "fieldSelector": watch.fields}
+        self._selectors: Params = {name: selector for name, selector in selectors.items() if selector}
+        self._log = log.bind(resource=watch.resource.name, namespace=watch.namespace)
+        self._backoff = Backoff(longest=2)
+        self._said = ""
+        self._missing = 0
+        self.failing_since: float | None = None
+
+    async def run(self) -> None:
+        checked = False
+        while True:
+            try:
+                if self._sink.position and not checked:
+                    await self._check_position(self._sink.position)
+                if not self._sink.position:
+                    await self._list()
+                checked = await self._follow(self._sink.position or "")
+            except ApiError as error:
+                checked = False
+                await self._recover(error)
+
+    async def _check_position(self, position: str) -> None:
+        """A watch from a version in the future hangs with no error."""
+        page = await self._kube.get(self._path, {**self._selectors, "limit": 1})
+        if is_older(version := page["metadata"]["resourceVersion"], position):
+            self._log.warning(_REWOUND, ours=position, theirs=version)
+            self._sink.position = None
+            self._sink.rewound()
+
+    async def _list(self) -> None:
+        resource, version = self._watch.resource, ""
+        self._sink.list_begins()
+        await self._sink.room()
+        async for page in self._kube.pages(self._path, self._selectors, size=self._settings.page_size):
+            version = page["metadata"]["resourceVersion"]
+            items = page.pop("items") or []
+            for index, item in enumerate(items):
+                self._sink.listed({"kind": resource.kind, "apiVersion": resource.api_version, **item})
+                items[index] = None
+                if index % 100 == 99:
+                    await asyncio.sleep(0)
+            await self._sink.room()
+        await self._sink.list_ends(version)
+
+    async def _follow(self, position: str) -> bool:
+        """Whether the server ended it on time. An early end may mean another server, with other data."""
+        seconds = round(self._settings.watch_seconds * random.uniform(1, 1.3))
+        query: Params = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": position,
+            "timeoutSeconds": seconds,
+        }
+        began = time.monotonic()
+        async with self._kube.stream(
+            self._path, {**self._selectors, **query}, idle_seconds=seconds + _GRACE_SECONDS
+        ) as stream:
+            self._healthy()
+            partial: list[bytes] = []
+            while chunk := await stream.readany():
+                *lines, rest = chunk.split(b"\n")
+                if lines and partial:
+                    lines[0] = b"".join([*partial, lines[0]])
+                    partial.clear()
+                if rest:
+                    partial.append(rest)
+                if lines:
+                    self._take(lines)
+                    await self._sink.room()
+        lasted = time.monotonic() - began
+        if lasted < 1:
+            await self._backoff.wait()
+        else:
+            self._backoff.reset()
+        return lasted > seconds - 1
+
+    def _take(self, lines: list[bytes]) -> None:
+        sink, version = self._sink, None
+        try:
+            for line in lines:
+                event = orjson.loads(line)
+                kind, obj = event["type"], event["object"]
+                if kind == "ERROR":
+                    raise ApiError(obj.get("code", 500), f"the watch failed: {obj.get('message')}", obj)
+                if kind != "BOOKMARK":
+                    sink.changed(obj, kind == "DELETED")
+                version = obj["metadata"]["resourceVersion"]
+        except orjson.JSONDecodeError as error:
+            raise ApiError(_GONE, f"the watch sent a line that is not JSON ({error})") from None
+        finally:
+            if version:
+                sink.advanced(version)
+
+    def _healthy(self) -> None:
+        if self._said:
+            self._log.info("watching again")
+        self._said, self._missing, self.failing_since = "", 0, None
+        self._sink.watching()
+
+    def _say(self, level: str, text: str) -> None:
+        if text != self._said:
+            self._said = text
+            getattr(self._log, level)(text)
+
+    async def _recover(self, error: ApiError) -> None:
+        if error.status == _GONE or (
+            error.status == _TIMED_OUT and "Too large resource version" in str(error)
+        ):
+            self._log.info("the watch cannot resume; listing again", cause=str(error))
+            self._sink.position = None
+            await self._backoff.wait()
+            return
+        why = await self._why_unavailable(error)
+        if why == "absent" or (why and self._watch.optional):
+            self._say("info", "this kind is not installed; waiting for it" if why == "absent" else str(error))
+            self.failing_since = None
+            await self._sink.unavailable(why)
+            self._missing += 1
+            await asyncio.sleep(_ABSENT_SECONDS if self._missing < 60 else 6 * _ABSENT_SECONDS)
+            return
+        self._say("warning", f"cannot watch: {error}")
+        self.failing_since = self.failing_since or time.monotonic()
+        await asyncio.sleep(max(error.retry_after, self._backoff.next()))
+
+    async def _why_unavailable(self, error: ApiError) -> Unavailable | None:
+        if error.status not in (403, 404):
+            return None
+        try:
+            # RBAC refuses even an API that does not exist.
+            if await is_served(self._kube, self._watch.resource):
+                return "forbidden" if error.status == 403 else None
+            # A server that is still starting has not loaded its CRDs, and that must not read as deletions.
+            await self._kube.check_ready()
+            return None if await is_served(self._kube, self._watch.resource) else "absent"
+        except ApiError:
+            return None
