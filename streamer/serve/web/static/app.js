@@ -1,0 +1,117 @@
+"use strict";
+// Chooses the view, follows the server's stream, and doubts every True once that falls silent.
+
+const SILENT_MS = 6000;
+
+const server = {
+  last: null,
+  heardAt: performance.now(),
+  lost: false,
+  // The server's clock, since the browser's may be wrong.
+  now() {
+    return this.last ? this.last.now + (performance.now() - this.heardAt) / 1000 : Date.now() / 1000;
+  },
+  knownUntil() {
+    if (this.last?.stale) return this.last.heartbeat ?? 0;
+    return this.lost || this.last?.error ? (this.trustedAt ?? 0) : this.now();
+  },
+};
+
+let view, viewed, stream, connectedAt, pressed, owed;
+let rows = new Map();
+let loaded = false;
+
+function doubt(condition) {
+  if (condition?.status !== "True") return condition;
+  return { ...condition, status: "Unknown", reason: STALE_REASON, message: `not kept up to date; last seen True (${condition.reason})` };
+}
+
+function draw() {
+  owed = pressed;
+  if (loaded && !pressed) view.draw(rows);
+  showAges();
+}
+
+function showAges() {
+  for (const cell of document.querySelectorAll("[data-since]")) cell.textContent = duration(server.now() - cell.dataset.since);
+}
+
+function showHealth() {
+  const { heartbeat, stale, error, cluster } = server.last ?? {};
+  const beat = heartbeat ? `heartbeat ${duration(server.now() - heartbeat)} ago` : "no heartbeat yet";
+  const trouble = server.lost ? "The connection to streamer is lost" : error ? `Kafka cannot be read (${error})` : stale ? "streamer's heartbeat is stale" : "";
+  const text = trouble && `${trouble}. Until that ends, what was True is shown as Unknown.`;
+  const banner = document.getElementById("banner");
+  if (banner.textContent !== text) banner.textContent = text;
+  banner.hidden = !trouble;
+  if (cluster) document.getElementById("cluster").textContent = `cluster ${cluster}`;
+  if (server.last || server.lost) refill(document.getElementById("pulse"), badge({ status: trouble ? "False" : "True" }, trouble ? "Not live" : "Live"), beat);
+}
+
+function receive(event) {
+  const message = JSON.parse(event.data);
+  Object.assign(server, { last: message, heardAt: performance.now(), lost: false });
+  if (!message.stale && !message.error) server.trustedAt = message.now;
+  if (message.whole) rows = new Map();
+  loaded = message.loaded;
+  const changes = Object.entries(message.rows);
+  for (const [key, row] of changes) row ? rows.set(key, row) : rows.delete(key);
+  if (message.whole || changes.length) draw();
+  showHealth();
+}
+
+// A browser keeps six connections to a host, so a hidden tab gives its own up.
+function connect() {
+  stream?.close();
+  connectedAt = performance.now();
+  if (document.hidden) return;
+  stream = new EventSource(`ui/api/live?${new URLSearchParams({ subject: viewed })}`);
+  stream.onmessage = receive;
+}
+
+function watchOver() {
+  if (performance.now() - Math.max(server.heardAt, connectedAt) > SILENT_MS && !document.hidden) {
+    server.lost = true;
+    for (const [key, row] of rows) rows.set(key, { ...row, summary: doubt(row.summary), conditions: row.conditions?.map(doubt), readyNodes: 0 });
+    draw();
+    connect();
+  }
+  showHealth();
+  showAges();
+}
+
+function navigate() {
+  const subject = place().subject ?? "";
+  if (subject === viewed) {
+    draw();
+    return view.navigated();
+  }
+  const first = !view;
+  view?.close();
+  [viewed, rows, loaded] = [subject, new Map(), false];
+  view = new (subject ? SubjectPage : Overview)(draw, server);
+  document.querySelector("main").replaceChildren(view.root);
+  if (!first) view.root.querySelector("h1").focus();
+  connect();
+}
+
+// Replacing a link between the press and the release would swallow the click.
+addEventListener("pointerdown", () => (pressed = true));
+for (const type of ["pointerup", "pointercancel", "contextmenu"]) {
+  addEventListener(type, () =>
+    setTimeout(() => {
+      pressed = false;
+      if (owed) draw();
+    }),
+  );
+}
+addEventListener("hashchange", navigate);
+addEventListener("keydown", (event) => {
+  const filter = document.querySelector("input:not([hidden])");
+  if (event.key !== "/" || !filter || event.target === filter) return;
+  event.preventDefault();
+  filter.focus();
+});
+document.addEventListener("visibilitychange", connect);
+setInterval(watchOver, 1000);
+navigate();
