@@ -13,10 +13,13 @@ from aiohttp.typedefs import Handler, Middleware
 
 from streamer.engine.runtime import Runtime
 from streamer.errors import StreamerError
+from streamer.serve import metrics
 from streamer.serve.access import READ_CONDITIONS, READ_METRICS, RIGHTS, USER, Reviews, refuse_other_sites
 from streamer.serve.health import probe
 from streamer.serve.limits import Refusal, RequestRate, read_body
 from streamer.serve.options import Http, is_loopback
+from streamer.serve.oran import routes as oran
+from streamer.serve.web import routes as page
 
 log = structlog.get_logger()
 
@@ -64,6 +67,9 @@ def _application(runtime: Runtime, options: Http) -> web.Application:
 
     app.router.add_post("/callbacks/{secret}", callback)
     app[RIGHTS]["POST", "/callbacks/{secret}"] = None
+    oran.install(app, runtime, options)
+    metrics.install(app, runtime)
+    page.install(app, runtime)
     return app
 
 
@@ -82,6 +88,8 @@ def _guard(runtime: Runtime, options: Http) -> Middleware:
             return await handler(request)
         except Refusal as refusal:
             return web.json_response({"error": str(refusal)}, status=refusal.status, headers=refusal.headers)
+        except StreamerError as error:
+            return web.json_response({"error": str(error)}, status=503, headers={"Retry-After": "5"})
 
     return guard
 
