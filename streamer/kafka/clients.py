@@ -13,6 +13,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from streamer.errors import StreamerError
+from streamer.kafka.diagnosis import why_unreachable
 from streamer.kafka.workarounds import correct_aiokafka, fetch_partitions_together
 from streamer.settings.groups import Kafka
 
@@ -131,6 +132,10 @@ async def started(client: Any, settings: Kafka) -> AsyncIterator[Any]:
                     f"Kafka refuses us ({type(error).__name__}); allow the topics, the group and the "
                     f"transactional ids that start with {settings.prefix!r}"
                 ) from None
+            if not isinstance(error, TimeoutError) and (
+                cause := await why_unreachable(settings, connection(settings))
+            ):
+                raise KafkaUnreachable(f"cannot reach Kafka at {settings.bootstrap}: {cause}") from None
             raise _unreachable(settings, error) from None
         yield client
     finally:

@@ -85,7 +85,7 @@ def _strip_anywhere(obj: Json) -> None:
         for name, value in held.items():
             if type(value) in (dict, list):
                 pending.append(value)
-                if name.lower() == "env":
+                if name.lower() in ("env", "envs"):
                     _strip_env(value)
             elif name == _CLOUD_CONFIG_ANNOTATION and held is not obj["metadata"].get("annotations"):
                 held[name] = digest(value)
