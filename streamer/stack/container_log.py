@@ -59,6 +59,9 @@ class ContainerLog:
         self.previous = self.current
         self.rotate()
 
+    def now(self) -> int:
+        return time.time_ns() + self._clock_offset
+
     def step_clock(self, seconds: float) -> None:
         self._clock_offset += int(seconds * 1e9)
 
@@ -86,7 +89,7 @@ class ContainerLog:
             return
         if self._size > _ROTATE_BYTES:
             self.rotate()
-        now = time.time_ns() + self._clock_offset
+        now = self.now()
         lines = [(now + index, text + b"\n") for index, text in enumerate(texts)]
         self.current += lines
         self._size += len(data)

@@ -23,7 +23,7 @@ async def send_log(request: web.Request, log: ContainerLog, *, ended: bool = Fal
     if "sinceTime" in query:
         since = int(datetime.fromisoformat(query["sinceTime"]).timestamp()) * 10**9
     elif "sinceSeconds" in query:
-        since = time.time_ns() - int(query["sinceSeconds"]) * 10**9
+        since = log.now() - int(query["sinceSeconds"]) * 10**9
     room = int(query.get("limitBytes", 1 << 62))
 
     stream: Stream = asyncio.Queue()

@@ -72,6 +72,7 @@ def test_lines_are_stamped_by_the_nodes_clock_and_chosen_by_time_or_count(node, 
     first, second = map(datetime.fromisoformat, stamps)
     assert (first - second).total_seconds() == pytest.approx(3600, abs=60)
     assert read(sinceTime=stamps[0]) == b"now\n"
+    assert read(sinceSeconds=600) == b"now\nan hour ago\n"
     assert (read(tailLines=1), read(tailLines=0), read(limitBytes=5)) == (b"an hour ago\n", b"", b"now\na")
 
 
