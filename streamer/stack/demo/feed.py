@@ -33,16 +33,17 @@ def printing_transitions(bootstrap: str) -> Iterator[None]:
 
 
 async def _follow(settings: Kafka, since: float, stop: threading.Event) -> None:
+    printed: set[tuple[str, Key]] = set()
     try:
         async with read_topic(settings, Topics(settings).transitions) as reader:
             reader.seek(await reader.offsets_at(since))
             while not stop.is_set():
-                _print_news(await reader.poll(0.3))
+                _print_news(await reader.poll(0.3), printed)
     except StreamerError as error:
         click.echo(f"Transitions are no longer shown here: {error}", err=True)
 
 
-def _print_news(records: list[Record]) -> None:
+def _print_news(records: list[Record], printed: set[tuple[str, Key]]) -> None:
     """A starting daemon takes a condition through several steps at once: the last one is enough here."""
     latest: dict[tuple[str, Key], tuple[Condition, int]] = {}
     for record in records:
@@ -50,9 +51,11 @@ def _print_news(records: list[Record]) -> None:
         if transition.node is None and (current := transition.current):
             latest.pop((transition.subject.name, current.key), None)
             latest[transition.subject.name, current.key] = current, record.timestamp
-    for (subject, _), (condition, milliseconds) in latest.items():
-        if condition.reason != "NoEvidence":
-            _print(subject, condition, milliseconds / 1000)
+    for key, (condition, milliseconds) in latest.items():
+        # Unknown is news only after something was known, and the stack has no OpenShift topology to show.
+        if (condition.status != "Unknown" or key in printed) and condition.reason != "NotSupported":
+            printed.add(key)
+            _print(key[0], condition, milliseconds / 1000)
 
 
 def _print(subject: str, condition: Condition, at: float) -> None:
