@@ -23,6 +23,10 @@ USER 65532:65532
 ENTRYPOINT ["python", "-m", "streamer.stack.demo.compose"]
 
 FROM runtime AS streamer
+# The channels module's build pods run this image, and write their ISO with xorriso.
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends xorriso \
+ && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/streamer /opt/streamer
 USER 65532:65532
 EXPOSE 8080

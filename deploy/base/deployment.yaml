@@ -14,6 +14,8 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: streamer
+      annotations:
+        streamer.dev/image: streamer:0.1.0
     spec:
       serviceAccountName: streamer
       # Services named streamer-* would add STREAMER_* variables, which read as settings.
@@ -33,6 +35,9 @@ spec:
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - {name: STREAMER_PTP_CALLBACK_URL, value: "http://$(POD_IP):8080"}
+            # The channels module's pods run this same image.
+            - name: STREAMER_CHANNELS_IMAGE
+              valueFrom: {fieldRef: {fieldPath: "metadata.annotations['streamer.dev/image']"}}
             # One variable for each module, so that components can each switch their own.
             - {name: MODULE_PTP, value: ptp}
             - {name: MODULE_CNF, value: ""}

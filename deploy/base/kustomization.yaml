@@ -19,3 +19,5 @@ configMapGenerator:
 labels:
   - pairs:
       app.kubernetes.io/name: streamer
+configurations:
+  - image-fields.yaml

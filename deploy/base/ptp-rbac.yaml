@@ -10,6 +10,7 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
+    resourceNames: [ptp-configmap]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -18,6 +18,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [config.openshift.io]
     resources: [infrastructures]
+    resourceNames: [cluster]
     verbs: [get, list, watch]
   # Where conditions are shown.
   - apiGroups: [ptp.openshift.io]
@@ -35,7 +36,6 @@ rules:
     resourceNames:
       - conditionreports.streamer.dev
       - ptpconfigs.ptp.openshift.io
-      - infrastructures.config.openshift.io
     verbs: [get]
   # Its uid tells this cluster's topics from another's.
   - apiGroups: [""]
