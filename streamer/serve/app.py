@@ -40,7 +40,7 @@ async def serve(runtime: Runtime) -> AsyncIterator[None]:
         try:
             await web.TCPSite(runner, options.host or None, options.port, ssl_context=tls).start()
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror or error
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
             raise StreamerError(
                 f"cannot listen on {options.listen}: {cause}; choose another address with --listen"
             ) from None

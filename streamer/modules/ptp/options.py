@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, IPvAnyNetwork
 
 
 class Options(BaseModel):
@@ -43,3 +43,10 @@ class Options(BaseModel):
     """The name in that certificate. Unset: ptp-monitor-service.<namespace>.svc."""
     metrics_send_token_unverified: bool = False
     """Send our token to kube-rbac-proxy without checking its certificate. An impostor would get it."""
+
+    callback_url: str | None = Field(default=None, pattern=r"^https?://[^\s/?#@]+(/[^\s?#]*)?$")
+    """Where a node's cloud-event-proxy reaches this very replica, such as http://10.128.0.7:8080."""
+    proxy_seconds: float = Field(default=10.0, gt=0)
+    """How often each proxy's subscriptions are checked and its state is polled."""
+    proxy_networks: list[IPvAnyNetwork] = Field(default_factory=list)
+    """Where a proxy's calls come from, if the network rewrites its node's address."""
