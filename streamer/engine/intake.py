@@ -9,13 +9,13 @@ import msgspec
 import structlog
 from aiokafka import TopicPartition
 
-from streamer.engine.watches import WATCHING_PARTITION
 from streamer.engine.writer import Writer
 from streamer.kafka import cloudevent
 from streamer.kafka.clients import CALL_SECONDS
 from streamer.kafka.cloudevent import InvalidEvent
 from streamer.kafka.formats import ROUTED, check_format
 from streamer.kafka.reader import Record
+from streamer.kafka.state import WATCHING_PARTITION
 from streamer.model import events, facts
 from streamer.model.conditions import clip
 from streamer.model.events import Cause

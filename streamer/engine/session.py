@@ -23,12 +23,12 @@ from streamer.engine.leftovers import hide_idle_modules, sweep_conditions
 from streamer.engine.stats import Stats
 from streamer.engine.status.keeper import StatusKeeper
 from streamer.engine.status.mirror import Mirror
-from streamer.engine.watches import WATCHING_PARTITION, Watches
+from streamer.engine.watches import Watches
 from streamer.engine.writer import Writer, encode
 from streamer.kafka import state
 from streamer.kafka.membership import Membership, NotOwner
 from streamer.kafka.outbox import Transactions
-from streamer.kafka.state import Restored
+from streamer.kafka.state import WATCHING_PARTITION, Restored
 from streamer.kafka.topics import Topics
 from streamer.kube.pacing import Backoff
 from streamer.model import events
@@ -117,7 +117,7 @@ class Session:
         self._batch.hurry()
 
     def ask_rebuild(self, asked: RebuildAsked) -> None:
-        self._writer.signal(events.REBUILD, "streamer//rebuild", asked, WATCHING_PARTITION)
+        self._writer.signal(events.REBUILD, events.REBUILD_REF, asked, WATCHING_PARTITION)
 
     async def begin(self, group_offsets: dict[str, int], heal: RebuildAsked | None) -> None:
         topics, context = self._shared.topics, self._shared.services.context

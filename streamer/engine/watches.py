@@ -10,7 +10,7 @@ from streamer.adapters.keeper import Services
 from streamer.engine.observer import GHOST, Observer, stub
 from streamer.engine.watch_plan import Target, plan_watches
 from streamer.engine.writer import Writer
-from streamer.kafka.state import ENGINE, OBJECT
+from streamer.kafka.state import ENGINE, OBJECT, REBUILD_ROW, WATCH
 from streamer.kube.client import ApiError
 from streamer.kube.watch import Watcher
 from streamer.model import facts
@@ -21,8 +21,6 @@ from streamer.model.resources import split_ref
 
 log = structlog.get_logger()
 
-WATCHING_PARTITION = 0
-_REBUILD_ROW = "rebuild"
 _LOOK_AGAIN_SECONDS = 5
 
 
@@ -40,7 +38,7 @@ class Watches:
         self._observers: dict[str, Observer] = {}
         self._running: dict[str, tuple[Watcher, asyncio.Task[None]]] = {}
         self._targets: dict[str, Target] = {}
-        stored = own_rows.get(_REBUILD_ROW)
+        stored = own_rows.get(REBUILD_ROW)
         self._rebuild = msgspec.json.decode(stored, type=RebuildAsked) if stored else None
         self._asked = asyncio.Event()
         self._planned = False
@@ -66,7 +64,7 @@ class Watches:
 
     def ask_rebuild(self, asked: RebuildAsked) -> None:
         self._rebuild = RebuildAsked(asked.republish or bool(self._rebuild and self._rebuild.republish))
-        self._writer.batch.rows[ENGINE + _REBUILD_ROW] = msgspec.json.encode(self._rebuild)
+        self._writer.batch.rows[ENGINE + REBUILD_ROW] = msgspec.json.encode(self._rebuild)
         self._writer.batch.hurry()
         self._asked.set()
 
@@ -128,7 +126,7 @@ class Watches:
                 )
         # A watch that returns later has missed changes that its rows here no longer tell of.
         for name in self._positions.keys() - self._targets.keys():
-            writer.batch.rows[f"w/{name}"] = self._positions[name] = b'{"signature":"dropped"}'
+            writer.batch.rows[WATCH + name] = self._positions[name] = b'{"signature":"dropped"}'
         self._unclaimed = dict(self._unclaimed)  # A dict never shrinks by itself.
 
     def _start(self, name: str, tasks: asyncio.TaskGroup) -> None:
@@ -159,7 +157,7 @@ class Watches:
             self._tell_all(RebuildStep(begin=False))
             if not self._asked.is_set():
                 self._rebuild = None
-                self._writer.batch.rows[ENGINE + _REBUILD_ROW] = None
+                self._writer.batch.rows[ENGINE + REBUILD_ROW] = None
             await self._writer.batch.committed()
             log.info("state is filled again")
 

@@ -21,6 +21,11 @@ from streamer.settings.groups import Kafka
 
 OBJECT, WATCH, KEEPER, STATUS, ENGINE = "o/", "w/", "k/", "s/", "e/"
 
+# The partition whose worker holds the watches, and its row that stands while a rebuild is under way.
+WATCHING_PARTITION = 0
+REBUILD_ROW = "rebuild"
+REBUILD_KEY = (ENGINE + REBUILD_ROW).encode()
+
 
 @dataclass
 class Restored:

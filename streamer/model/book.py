@@ -41,7 +41,7 @@ def _believed(claim: Claim, doubt: Doubt | None) -> Finding:
     return claim.finding
 
 
-def _advance(old: Condition | None, key: Key, finding: Finding, at: float) -> Condition:
+def advance(old: Condition | None, key: Key, finding: Finding, at: float) -> Condition:
     """The old condition itself if the finding changes nothing."""
     message = clip(finding.message)
     if old and old.status == finding.status and old.reason == finding.reason and old.message == message:
@@ -299,7 +299,7 @@ class Book:
 
     def _show_on_node(self, node: str, cell: Cell, finding: Finding | None, fact: Fact, out: Outputs) -> None:
         old, details = cell.shown, finding.details if finding else cell.details
-        cell.shown = _advance(old, cell.key, finding, fact.at) if finding else None
+        cell.shown = advance(old, cell.key, finding, fact.at) if finding else None
         if cell.shown is not old or details != cell.details:
             cell.details = details
             self._changed(node, old, cell.shown, details, finding.at if finding else None, fact, out)
@@ -317,10 +317,10 @@ class Book:
                 del self.totals[key]
                 self._changed(OWN, total.shown, None, total.details, None, fact, out)
         elif total is None:
-            total = self.totals[key] = Total(_advance(None, key, finding, fact.at), 0, finding.details)
+            total = self.totals[key] = Total(advance(None, key, finding, fact.at), 0, finding.details)
             self._changed(OWN, None, total.shown, finding.details, finding.at, fact, out)
         else:
-            old, total.shown = total.shown, _advance(total.shown, key, finding, fact.at)
+            old, total.shown = total.shown, advance(total.shown, key, finding, fact.at)
             if total.shown is not old or total.details != finding.details:
                 total.details = finding.details
                 self._changed(OWN, old, total.shown, finding.details, finding.at, fact, out)

@@ -18,6 +18,8 @@ REJECTED = "dev.streamer.rejected.v1"
 # Routed to the modules that watch the resource, and never published.
 WATCH_STATE = "dev.streamer.engine.watch-state"
 
+REBUILD_REF = "streamer//rebuild"
+
 RESOURCE_TYPES = frozenset({ADDED, UPDATED, DELETED})
 
 

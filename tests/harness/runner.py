@@ -26,7 +26,8 @@ _accounts = weakref.WeakKeyDictionary()
 
 def clean_environment():
     """Ours, less the developer's own streamer and cluster settings."""
-    foreign = {"KUBECONFIG", *foreign_settings()}
+    # Without bytecode files, each start would compile all of streamer again.
+    foreign = {"KUBECONFIG", "PYTHONDONTWRITEBYTECODE", *foreign_settings()}
     return {name: value for name, value in os.environ.items() if name not in foreign}
 
 
