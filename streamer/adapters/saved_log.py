@@ -9,7 +9,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from streamer.adapters.saved_log_times import line_times
 from streamer.errors import StreamerError
@@ -53,9 +53,9 @@ def read_saved_log(path: Path) -> list[SavedLine]:
 
 
 def _lines(file: BinaryIO) -> Iterator[str]:
-    stream = io.BufferedReader(file)  # type: ignore[type-var]
+    stream: io.BufferedReader[Any] = io.BufferedReader(file)  # type: ignore[type-var]
     if stream.peek(2).startswith(b"\x1f\x8b"):
-        stream = io.BufferedReader(gzip.GzipFile(fileobj=stream))  # type: ignore[arg-type]
+        stream = io.BufferedReader(gzip.GzipFile(fileobj=stream))
     encoding = "utf-16" if stream.peek(2).startswith(_UTF16_MARKS) else "utf-8"
     text = io.TextIOWrapper(stream, encoding, errors="replace")
     while line := text.readline(4 * MAX_LINE_BYTES):

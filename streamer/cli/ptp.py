@@ -2,7 +2,7 @@
 
 import click
 
-from streamer.cli import ptp_explain
+from streamer.cli import ptp_explain, ptp_extend_crd
 
 
 @click.group("ptp")
@@ -11,3 +11,4 @@ def command() -> None:
 
 
 command.add_command(ptp_explain.command, "explain")
+command.add_command(ptp_extend_crd.command, "extend-crd")

@@ -1,11 +1,12 @@
 """`streamer ptp explain`."""
 
-from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from streamer.cli.output import Status, Table, inert, note, print_data
 from streamer.errors import StreamerError
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from streamer.model.conditions import Condition
 
 _PATH = click.Path(path_type=Path, allow_dash=True)
-_COLOURS = {"True": "green", "False": "red", "Unknown": "yellow"}
+_HEADINGS = ("PROFILE", "TYPE", "PROCESS", "STATUS", "REASON", "MESSAGE")
 
 
 @click.command("explain")
@@ -41,8 +42,6 @@ def command(
 
     With neither --node nor --label, every profile given with -f applies.
     """
-    import msgspec
-
     from streamer.adapters.manifests import read_manifests
     from streamer.adapters.ptp_explain import explain
     from streamer.adapters.saved_log import read_saved_log
@@ -64,11 +63,11 @@ def command(
     pairs = {key: value for key, _, value in (label.partition("=") for label in labels)}
     result = explain(read_saved_log(log), objects, options, node, pairs)
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(result.subjects)))
+        print_data(result.subjects, "json")
     else:
-        click.echo("\n".join(_text(result)))
-    for note in result.notes:
-        click.echo(f"note: {_inert(note)}", err=True)
+        _print(result)
+    for remark in result.notes:
+        note(f"note: {remark}")
     if html:
         _write_page(html, f"PTP timeline of {log.name}", result)
 
@@ -83,49 +82,23 @@ def _write_page(path: Path, title: str, result: "Explanation") -> None:
         raise StreamerError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _text(result: "Explanation") -> Iterator[str]:
-    from streamer.model.times import format_precise
-
+def _print(result: "Explanation") -> None:
     rows = []
     for timed in result.timeline:
         previous, current, cause = timed.transition.previous, timed.transition.current, timed.transition.cause
         # Entries that come or go with nothing known would bury the story.
         if current and (current.status != "Unknown" or (previous and previous.status != "Unknown")):
-            when = format_precise(timed.at).removesuffix("Z").replace("T", " ")
-            rows.append(
-                [
-                    f"{when}{'' if '.' in when else '.000'}"[:23],
-                    str(cause.line_number or "-"),
-                    *_cells(current),
-                ]
-            )
-    header = ["PROFILE", "TYPE", "PROCESS", "STATUS", "REASON", "MESSAGE"]
-    yield "Timeline"
-    yield from _table(["TIME (UTC)", "LINE", *header], rows)
+            when = f"{datetime.fromtimestamp(timed.at, UTC):%Y-%m-%d %H:%M:%S.%f}"[:-3]
+            rows.append([when, str(cause.line_number or ""), *_cells(current)])
+    Table("TIME (UTC)", "LINE", *_HEADINGS, whole=True).print(rows)
     for each in result.subjects:
-        yield ""
-        yield _inert(f"PtpConfig {each.subject.namespace}/{each.subject.name}, at the end of the log")
+        name = inert(f"{each.subject.namespace}/{each.subject.name}")
+        click.echo(f"\nPtpConfig {name} at the end of the log:")
         ordered = sorted(
             each.conditions, key=lambda one: (not one.profile, one.profile, one.type, one.process)
         )
-        yield from _table(["FILE", *header], [[one.filename or "-", *_cells(one)] for one in ordered])
+        Table("FILE", *_HEADINGS, whole=True).print([[one.filename, *_cells(one)] for one in ordered])
 
 
-def _cells(condition: "Condition") -> list[str]:
-    names = (condition.profile, condition.type, condition.process)
-    return [*(name or "-" for name in names), condition.status, condition.reason, condition.message]
-
-
-def _table(header: list[str], rows: Sequence[list[str]]) -> Iterator[str]:
-    table = [header, *([_inert(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    status = header.index("STATUS")
-    for row in table:
-        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-        cells[status] = click.style(cells[status], fg=_COLOURS.get(row[status]))
-        yield "  ".join(cells).rstrip()
-
-
-def _inert(text: str) -> str:
-    """A log is other people's text, and must not drive the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+def _cells(one: "Condition") -> list[str]:
+    return [one.profile, one.type, one.process, Status(one.status), one.reason, one.message]

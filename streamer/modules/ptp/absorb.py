@@ -1,5 +1,7 @@
 """Adds one observation to a daemon's evidence, and voids what it makes untrue."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from streamer.modules.ptp.evidence import (
@@ -39,15 +41,22 @@ _READABLE = Health("readable")
 _REPAIR_SECONDS = 4
 # No real node comes near this. It keeps a garbled log from outgrowing a Kafka record.
 _MAX_ENTRIES = 256
+# The only API server of a single-node cluster takes minutes to restart, and logs come through it.
+_SINGLE_NODE_PATIENCE_SECONDS = 180
 
 
-def absorb(seen: Evidence, observation: Observation, at: float, plan: Plan, options: Options) -> None:
+def absorb(
+    seen: Evidence, observation: Observation, at: float, plan: Plan, options: Options, *, single_node: bool
+) -> None:
     if isinstance(observation, Source):
-        _source(seen, observation, at)
+        patience = _SINGLE_NODE_PATIENCE_SECONDS if single_node and observation.api_server_down else 0
+        _source(seen, observation, at, patience, options.expiry_seconds)
         return
     seen.began.setdefault("", at)
     source = {Metrics: "metrics", Proxy: "proxy"}.get(type(observation), "log")
-    seen.health[source] = _READABLE
+    # A log's reducer goes on summing up after the stream has failed, so only `Source` revives that one.
+    if source != "log" or "log" not in seen.health:
+        seen.health[source] = _READABLE
     match observation:
         case Apply():
             _apply(seen, observation, at)
@@ -79,18 +88,29 @@ def absorb(seen: Evidence, observation: Observation, at: float, plan: Plan, opti
             entries.popitem()
 
 
-def _source(seen: Evidence, news: Source, at: float) -> None:
+def _source(seen: Evidence, news: Source, at: float, patience: float, expiry: float) -> None:
+    extra = max(0, patience - expiry)
     old = seen.health.get(news.source)
     if news.state == "unreadable":
         failing = old is not None and old.state in ("unreadable", "lapsed")
-        health = old if old and failing else Health("unreadable", at)
+        health = old if old and failing else Health("unreadable", at + extra)
+        if extra and not failing:
+            _limit_locks(seen, lambda expires: expires + extra)
         seen.health[news.source] = replace(health, message=news.message[:300])
         return
     seen.health[news.source] = _READABLE
+    if old and old.since > at:  # It came back early, and the clocks can speak for themselves again.
+        _limit_locks(seen, lambda expires: min(expires, at + expiry))
     if news.state == "gap" and news.source == "log":
         seen.forget_log(at)
     elif news.state == "gap" and news.source == "proxy":
         seen.proxy = {}
+
+
+def _limit_locks(seen: Evidence, move: Callable[[float], float]) -> None:
+    for key, reading in list(seen.clocks.items()):
+        if reading.expires is not None and reading.clock.state == "LOCKED":
+            seen.clocks[key] = replace(reading, expires=move(reading.expires))
 
 
 def _apply(seen: Evidence, step: Apply, at: float) -> None:
@@ -121,20 +141,21 @@ def _process(seen: Evidence, change: Process, at: float, plan: Plan) -> None:
     was_down = old is not None and not old.up
     if change.state == "stopped" and was_down:
         return
-    exits = tuple(when for when in old.exits if at - when < CRASH_WINDOW_SECONDS) if old else ()
+    exits = old.exits if old else ()
     if change.state in ("exited", "stopped"):
-        exits = (*exits[-59:], at)
+        ended = at - change.age_seconds
+        exits = (*(when for when in exits[-59:] if ended - when < CRASH_WINDOW_SECONDS), ended)
         seen.runs[key] = Run(change.state, at, change.detail, exits, len(exits) >= CRASH_LOOP_EXITS)
     elif change.state == "started":
         # Only known crashes keep a running process False. Stops with no cause may have been meant.
-        looping = old is not None and old.looping and old.state != "stopped"
+        looping = bool(old and old.looping and old.state != "stopped" and change.age_seconds < STEADY_SECONDS)
         seen.runs[key] = Run("started", at, old.detail if old and looping else "", exits, looping)
     elif change.state == "unknown":
         seen.runs.pop(key, None)
     else:
         seen.runs[key] = Run(change.state, at)
-    # A first start may only be a status line that repeats the level.
-    if change.state != "started" or was_down or (old and old.state == "started"):
+    # A start that follows no stop may only be a status line that repeats the level.
+    if change.state != "started" or was_down:
         _void(seen, change.process, change.number, at, restarted=change.state == "started")
 
 
@@ -242,7 +263,7 @@ def _as_metrics_say(state: str) -> str:
 def _proxy(seen: Evidence, value: ProxyValue, at: float, relock_seconds: float) -> None:
     key = f"{value.resource}/{value.interface}"
     old = seen.proxy.get(key)
-    if old and (old.value.state, old.value.clock_class) == (value.state, value.clock_class):
+    if old and replace(old.value, offset=value.offset, fix=value.fix) == value:
         seen.proxy[key] = ProxyReading(old.value, at)
     elif old and (old.value.state, value.state) == ("FREERUN", "LOCKED") and relock_seconds:
         # The proxy follows every sample, so it flaps while a clock converges.

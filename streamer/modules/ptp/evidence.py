@@ -50,7 +50,7 @@ class Health(Struct, frozen=True, omit_defaults=True):
     """`unconfirmed` follows a takeover. It and `unreadable` turn `lapsed` if they last."""
 
     state: Literal["readable", "unconfirmed", "unreadable", "lapsed"]
-    since: float = 0
+    since: float = 0  # Later than now while we are more patient than usual.
     message: str = ""
 
 

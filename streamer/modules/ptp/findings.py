@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
+from msgspec import structs
+
 from streamer.model.conditions import Details, Finding, Key, Status
 from streamer.modules.ptp.profiles import card_alias, names_profile
 from streamer.modules.ptp.witness import SYSTEM_CLOCK, WORST_FIRST, Lock, PortView, Witness
@@ -64,7 +66,7 @@ class ProfileFindings:
 
     def assess(self) -> Assessment:
         role, out = self._role, self._out
-        out.add(self._applied(), needed=True)
+        out.add(applied := self._applied(), needed=True)
         for process in role.processes:
             out.add(self._running(process), needed=True)
         if "ptp4l" in role.processes and (ports := self._ports()):
@@ -89,7 +91,8 @@ class ProfileFindings:
             out.add(self._clock_class())
         if role.clock_type:
             message = f"{self._profile.name} is {_CLOCK_TYPE_WORDS[role.clock_type]}"
-            out.add(Finding("ClockType", "True", role.clock_type, message, self._profile.name))
+            known = Finding("ClockType", "True", role.clock_type, message, self._profile.name)
+            out.add(structs.replace(applied, type="ClockType") if applied.status == "Unknown" else known)
         return out
 
     def _finding(
@@ -238,6 +241,8 @@ class ProfileFindings:
                 reason, message = self._silence(f"the lock of {name}")
             return self._finding(type_, clock, "Unknown", reason, message, details)
         numbers = {"ptpoffset": lock.offset, "ptpfix": lock.fix, "ptpexcursions": lock.excursions or None}
+        if clock == "synce4l":
+            numbers |= {f"ptp{name}": code for name, code in self._witness.synce_quality().items()}
         details |= {key: str(value) for key, value in numbers.items() if value is not None}
         if lock.source:
             details["ptpsource"] = lock.source

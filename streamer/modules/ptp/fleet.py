@@ -101,7 +101,15 @@ class Fleet:
         node, old = pod.daemon.node, self._seen(pod)
         seen = old.thawed()
         seen.age(self._at, self._options.expiry_seconds)
-        absorb(seen, observation, self._at, self._plan(node), self._options)
+        plane = self._store.get(tables.CONTROL_PLANE)
+        absorb(
+            seen,
+            observation,
+            self._at,
+            self._plan(node),
+            self._options,
+            single_node=bool(plane and plane.single),
+        )
         if isinstance(observation, Apply):
             self._doubt(node, "Reconfiguring", "profiles were applied after this was reported")
         self._save(pod, seen)

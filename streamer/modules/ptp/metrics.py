@@ -13,7 +13,7 @@ from streamer.modules.ptp.options import Options
 # Most of a page is the Go runtime's. Picking our few series out costs a fraction of parsing it all.
 _SAMPLE = re.compile(
     r"^openshift_ptp_(clock_state|offset_ns|clock_class|interface_role|process_status|process_restart_count"
-    r"|ha_profile_status|gnss_status)\{([^\n]{0,2000})\} +(\S{1,40})",
+    r"|ha_profile_status|gnss_status|synce_ssm_ql)\{([^\n]{0,2000})\} +(\S{1,40})",
     re.MULTILINE,
 )
 _LABEL = re.compile(r'(?<!\w)(\w{1,40})="((?:[^"\\]|\\.){0,253})"')
@@ -52,6 +52,8 @@ def read_metrics(page: str, limits: tuple[Limits, ...]) -> Metrics:
     for name, labels, value in _samples(page):
         process = labels.get("process", "")
         which = labels.get("iface") or labels.get("config") or labels.get("profile", "")
+        if name == "synce_ssm_ql":
+            process = "extql" if "Extended" in labels.get("ql_type", "") else "ql"
         series.setdefault(name, {})[_PROCESS_NAMES.get(process, process), which] = value
 
     def levels(name: str) -> list[tuple[tuple[str, str], int]]:
@@ -73,6 +75,11 @@ def read_metrics(page: str, limits: tuple[Limits, ...]) -> Metrics:
         ports={name: _ROLES[value] for (_, name), value in levels("interface_role") if value in _ROLES},
         clock_classes={file: value for (_, file), value in levels("clock_class") if 0 < value < 256},
         active_profiles=tuple(name for (_, name), value in levels("ha_profile_status") if value == 1),
+        synce_quality={
+            code: value
+            for (code, _), value in sorted(levels("synce_ssm_ql"), key=lambda item: item[1])
+            if 0 <= value < 256
+        },
     )
 
 

@@ -9,13 +9,13 @@ from streamer.model import events
 from streamer.model.conditions import Finding
 from streamer.model.events import Event
 from streamer.model.module import Fact, Intent, Module, Part, Rendered, Routed, SubjectKind, Tick, Watch
-from streamer.model.resources import CONFIG_MAPS, NODES, PODS, PTP_CONFIGS, split_ref
+from streamer.model.resources import CONFIG_MAPS, NODES, PODS, PTP_CONFIGS, Resource, split_ref
 from streamer.model.store import Store
 from streamer.modules.ptp import follows, objects, tables
 from streamer.modules.ptp.fleet import Fleet
 from streamer.modules.ptp.intents import DAEMON_CONTAINER, FollowLog, PollMetrics, SubscribeProxy
 from streamer.modules.ptp.node import NodeView
-from streamer.modules.ptp.objects import Config, Given, Gone, Node, Pod
+from streamer.modules.ptp.objects import Config, ControlPlane, Given, Gone, Node, Pod
 from streamer.modules.ptp.observations import EVENT_TYPES, Observation
 from streamer.modules.ptp.options import Options
 from streamer.modules.ptp.ready import READY, ready
@@ -23,14 +23,19 @@ from streamer.modules.ptp.roles import limits_of
 
 # One scope for the cluster, since any PtpConfig can bear on any node.
 SCOPE = "cluster"
-_KINDS = {resource.name: resource.kind for resource in (PTP_CONFIGS, NODES, PODS, CONFIG_MAPS)}
+_INFRASTRUCTURES = Resource(
+    "config.openshift.io", "v1", "infrastructures", "Infrastructure", namespaced=False
+)
+_KINDS = {
+    resource.name: resource.kind for resource in (PTP_CONFIGS, NODES, PODS, CONFIG_MAPS, _INFRASTRUCTURES)
+}
 
 
 class PtpModule(Module):
     name = "ptp"
     options_type = Options
     options: Options
-    facts = (Config, Node, Pod, Given, Gone, *EVENT_TYPES)
+    facts = (Config, Node, Pod, Given, ControlPlane, Gone, *EVENT_TYPES)
     subjects = (
         SubjectKind(
             PTP_CONFIGS,
@@ -44,6 +49,7 @@ class PtpModule(Module):
     keepers = (
         "streamer.adapters.ptp_log:LogKeeper",
         "streamer.adapters.ptp_metrics:MetricsKeeper",
+        "streamer.adapters.ptp_proxy:ProxyKeeper",
     )
 
     def watches(self) -> Iterable[Watch]:
@@ -53,6 +59,7 @@ class PtpModule(Module):
             Watch(NODES),
             Watch(PODS, namespace, labels="app=linuxptp-daemon"),
             Watch(CONFIG_MAPS, namespace, fields="metadata.name=ptp-configmap", optional=True),
+            Watch(_INFRASTRUCTURES, fields="metadata.name=cluster", optional=True),
         )
 
     def scope_of(self, ref: str) -> str:
@@ -67,9 +74,11 @@ class PtpModule(Module):
         if event.type not in events.RESOURCE_TYPES:
             return []
         kind = _KINDS[event.resource]
-        if event.type == events.DELETED:
+        if event.type == events.DELETED and kind in ("ConfigMap", "Infrastructure"):
+            data = {}  # Gone reads as empty.
+        elif event.type == events.DELETED:
             key = data["metadata"].get("uid" if kind == "Pod" else "name", "")
-            return [Routed(SCOPE, Given({}) if kind == "ConfigMap" else Gone(kind, key))]
+            return [Routed(SCOPE, Gone(kind, key))]
         return [Routed(SCOPE, objects.READERS[kind](data))]
 
     def fold(self, store: Store, fact: Fact) -> Iterable[Part]:
@@ -87,6 +96,8 @@ class PtpModule(Module):
                 fleet.put_pod(body)
             case Given():
                 fleet.put_given(body)
+            case ControlPlane():
+                store.put(tables.CONTROL_PLANE, "", body)
             case Gone():
                 fleet.remove(body)
         return fleet.touched
@@ -133,7 +144,7 @@ class PtpModule(Module):
         if options.metrics:
             port = pod.metrics_port or (None if pod.proxy_port else options.metrics_port)
             yield PollMetrics(pod.daemon, pod.host, port, pod.secure_port, limits)
-        if options.proxy and pod.proxy_port:
+        if options.proxy and options.callback_url and pod.proxy_port:
             yield SubscribeProxy(pod.daemon, pod.host, pod.proxy_port)
 
 

@@ -114,7 +114,7 @@ class NodeView:
         # With events on, it is the proxy that serves the metrics.
         if {"proxy", "metrics"} & set(self.sources()) and (self.seen.metrics or "proxy" in self.sources()):
             return "True", "Answering", "cloud-event-proxy answers"
-        return "Unknown", "NotSubscribed", "give streamer a callback address, or let it poll the metrics"
+        return "Unknown", "NotSubscribed", "set ptp.callback_url, or let the metrics be polled"
 
     def _role(self, slot: Slot, *, verdicts: bool) -> Role:
         profile = slot.profile

@@ -55,6 +55,10 @@ class Given(Struct, frozen=True):
     profiles: dict[str, tuple[Profile, ...]]
 
 
+class ControlPlane(Struct, frozen=True):
+    single: bool
+
+
 class Gone(Struct, frozen=True):
     kind: str
     key: str  # A pod's uid, or the name of anything else.
@@ -138,9 +142,14 @@ def read_given(obj: Json) -> Given:
     return Given(given)
 
 
+def read_control_plane(obj: Json) -> ControlPlane:
+    return ControlPlane(mapping(obj.get("status")).get("controlPlaneTopology") == "SingleReplica")
+
+
 READERS: dict[str, Callable[[Json], Struct]] = {
     "PtpConfig": read_config,
     "Node": read_node,
     "Pod": read_pod,
     "ConfigMap": read_given,
+    "Infrastructure": read_control_plane,
 }

@@ -63,6 +63,7 @@ class Process(Observation, frozen=True):
     state: Literal["started", "heard", "reconfiguring", "exited", "stopped", "delayed", "unknown"]
     detail: str = ""
     line: str = ""
+    age_seconds: Seconds = 0  # How old the line was when it was read, as in a backlog.
 
 
 class Port(Observation, frozen=True):
@@ -128,6 +129,7 @@ class Source(Observation, frozen=True):
     source: SourceName
     state: Literal["readable", "unreadable", "gap"]
     message: str = ""
+    api_server_down: bool = False
 
 
 class CardClock(Record, frozen=True):
@@ -155,6 +157,7 @@ class Metrics(Observation, frozen=True):
     ports: dict[str, str] = {}
     clock_classes: dict[str, Number] = {}  # By config file, or under "" where metrics name none.
     active_profiles: tuple[str, ...] = ()
+    synce_quality: dict[str, Number] = {}  # The highest SSM codes, under `ql` and `extql`.
 
 
 class ProxyValue(Record, frozen=True):
@@ -163,12 +166,16 @@ class ProxyValue(Record, frozen=True):
     `state` is the proxy's own word, such as LOCKED or SYNCHRONIZED.
     """
 
-    resource: Literal["lock-state", "os-clock-sync-state", "clock-class", "gnss-sync-status", "synce-state"]
+    resource: Literal[
+        "lock-state", "os-clock-sync-state", "clock-class", "gnss-sync-status", "synce-state", "synce-quality"
+    ]
     interface: str
     state: str = ""
     offset: Int64 | None = None
     fix: Int64 | None = None
     clock_class: Number | None = None
+    ql: Number | None = None
+    ext_ql: Number | None = None
 
 
 class Proxy(Observation, frozen=True):

@@ -3,11 +3,12 @@
 from streamer.model.module import Doubt
 from streamer.model.store import Table
 from streamer.modules.ptp.evidence import Evidence
-from streamer.modules.ptp.objects import Config, Node, Pod
+from streamer.modules.ptp.objects import Config, ControlPlane, Node, Pod
 from streamer.modules.ptp.plan import Plan
 from streamer.modules.ptp.profiles import Profile
 
 CONFIGS = Table("configs", Config)
+CONTROL_PLANE = Table("control-plane", ControlPlane)
 
 # By node name.
 NODES = Table("nodes", Node)

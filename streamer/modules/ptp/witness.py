@@ -94,6 +94,15 @@ class Witness:
                 return value
         return None
 
+    def synce_quality(self) -> dict[str, int]:
+        """SyncE's quality levels, as `ql` and `extql`."""
+        if "proxy" in self._sources and (told := self._proxied("synce-quality")):
+            value = max(told, key=lambda each: each[1])[0]
+            return {
+                name: code for name, code in (("ql", value.ql), ("extql", value.ext_ql)) if code is not None
+            }
+        return self.seen.metrics.synce_quality if self.seen.metrics and "metrics" in self._sources else {}
+
     def lock(self, clock: str) -> Lock:
         """A clock's own state. `clock` is a process, or one of the daemon's verdicts."""
         if self.is_down(clock):
@@ -162,7 +171,7 @@ class Witness:
         return [each for each in clocks if anywhere or self._has_card(each.interface)]
 
     def _proxied(self, resource: str) -> list[tuple[ProxyValue, float]]:
-        cardless = resource in ("os-clock-sync-state", "synce-state")
+        cardless = resource in ("os-clock-sync-state", "synce-state", "synce-quality")
         # The daemon's verdicts are taken as they come, with no wait for a lock to last.
         at_once = resource == "lock-state" and bool(self.role.verdict)
         return [

@@ -3,23 +3,22 @@
 import re
 
 # What the kubelet puts first when asked for timestamps.
-KUBELET_STAMP = rb"(?:\d{4}-\d\d-\d\dT[^ \n]{1,30} )?"
+KUBELET_STAMP = r"(?:\d{4}-\d\d-\d\dT[^ \n]{1,30} )?"
 
-# The bulk of a log. Groups: process, seconds since boot, tag and clock, offset, servo state, the rest.
-SERVO_LINE = re.compile(
-    KUBELET_STAMP + rb"(ptp4l|phc2sys|ts2phc)\[(\d{1,12}\.\d{1,9})\]: "
-    rb"((?:\[[\w.:]{1,40}\] )?[\w/.-]{1,40}(?: phc| sys| master)?) +offset +(-?\d{1,18}) s(\d) (.*)"
+_SPEAKERS = "ptp4l|phc2sys|ts2phc|synce4l|chronyd|gpsd|gpspipe|dpll|gnss|GM|T-GM|T-BC"
+
+# Sifts out most of klog's chatter before it is decoded. Every line that we parse must pass it.
+MAY_MATTER = re.compile(
+    rf"{KUBELET_STAMP}(?:[IWEF][^\]]*+\] ?)?(?:(?:{_SPEAKERS}) ?(?:\[|cmd)|stopping|CmdRun|Delaying"
+    r"|in apply|updating Node|Profile Name|Calling apply|Failed to apply)".encode()
 )
-SERVO_NAME = re.compile(r"(?:\[\w+\.(\d{1,3})\.config(?::\d)?\] )?([^ \[]+)", re.ASCII)
-
 LINE = re.compile(
-    KUBELET_STAMP.decode()
-    + r"(?P<line>(?P<klog>[IWEF]\d{4} [\d:.]{8,15} +\d+ [\w.-]+:\d+\] ?)?(?P<text>.*))",
+    KUBELET_STAMP + r"(?P<line>(?P<klog>[IWEF]\d{4} [\d:.]{8,15} +\d+ [\w.-]+:\d+\] ?)?(?P<text>.*))",
     re.ASCII | re.DOTALL,
 )
 TAGGED = re.compile(
-    r"(?P<process>ptp4l|phc2sys|ts2phc|synce4l|chronyd|gpsd|gpspipe|dpll|gnss|GM|T-GM|T-BC)"
-    r" ?\[(?P<stamp>\d{1,12}(?:\.\d{1,9})?)\]:?(?P<own> ?)"
+    rf"(?P<process>{_SPEAKERS})"
+    r" ?\[(?P<stamp>\d{1,12}(?:\.\d{1,9})?)\]:? ?"
     r"(?:\[\w+\.(?P<number>\d{1,3})\.config(?::\d)?\]:? *)?(?P<text>.*)",
     re.ASCII,
 )
@@ -30,6 +29,7 @@ def _compile(pattern: str) -> re.Pattern[str]:
 
 
 # After a process's name and tag.
+OFFSET = _compile(r"([\w/.-]{1,40})(?: phc| sys| master)? +offset +(-?\d{1,18}) s(\d) +(freq.*)")
 PROCESS_STATUS = _compile(r"PTP_PROCESS_STATUS:([01])\b")
 PORT = _compile(r"port (\d{1,3})(?: \(([^)]{1,64})\))?: ([A-Z_]{1,16}) to ([A-Z_]{1,16}) on ")
 RMS = _compile(r"(?:([\w/.-]{1,40}) +)?rms +(\d{1,18}) max +(\d{1,18}) ")
@@ -38,7 +38,7 @@ REDUCED = _compile(
     r"min=(-?\d{1,18}), max=(-?\d{1,18}), avg=(-?\d{1,18}(?:\.\d+)?)"
 )
 VERDICT = _compile(
-    r"(?:([\w/.-]{1,40}) +)??((?:[a-z_]+ +-?[\d.]{1,20} +)*)(T-BC-STATUS +|T-GM-STATUS +)?s?(-?\d)\s*$"
+    r"(?:([\w/.-]{1,40}) +)??((?:[a-z_]+ +-?\d{1,18}(?:\.\d+)? +)*)(?:(T-BC|T-GM)-STATUS +)?s?(-?\d)\s*$"
 )
 CLOCK_CLASS = _compile(r"CLOCK_CLASS_CHANGE +(\d{1,3})(?:\.0+)?\s*$")
 HA_MEMBER = _compile(r"ptp_ha_profile (\S{1,253}) state ([01])\b")

@@ -28,10 +28,12 @@ class Processes:
         self.applying = False
         self._up: dict[tuple[str, int], bool] = {}
         self._endings: list[_Ending] = []
+        self._commanded: set[tuple[str, int]] = set()
 
     def forget(self) -> None:
         self._up.clear()
         self._endings.clear()
+        self._commanded.clear()
 
     def numbers(self, process: str) -> list[int]:
         """The files that a line which names only the process may be about."""
@@ -39,12 +41,13 @@ class Processes:
         heard = {number for name, number in self._up if name in (process, owner)}
         return sorted(heard | self.expected.get(owner, set()))
 
-    def heard(self, process: str, number: int, line: str) -> list[Process]:
+    def heard(self, process: str, number: int) -> list[Process]:
+        """Quotes no line: it could be any, even one with the site's coordinates."""
         # Last words may trail the news of an exit, since they come on another stream.
         if (process, number) in self._up or self.applying:
             return []
         self._up[process, number] = True
-        return [Process(process, number, "heard", line=line)]
+        return [Process(process, number, "heard")]
 
     def started(self, process: str, number: int, line: str, *, certain: bool) -> list[Process]:
         """A command line is `certain` to be a new run. A status line may only repeat the level."""
@@ -53,6 +56,11 @@ class Processes:
         changes = (
             self._end(ending, number, ending.line) if ending and self._up.get((process, number), True) else []
         )
+        if certain:
+            # With no status lines, a clean exit leaves no trace but the next start.
+            if self._up.get((process, number)) and (process, number) in self._commanded:
+                changes.append(Process(process, number, "stopped", line=line))
+            self._commanded.add((process, number))
         if certain or not self._up.get((process, number)):
             self._up[process, number] = True
             changes.append(Process(process, number, "started", line=line))

@@ -61,7 +61,7 @@ class Track:
             return None
         self.excursions += 1
         self.declare("HOLDOVER", line)
-        self.holdover_until = now + self.limits.holdover_seconds
+        self.heard, self.holdover_until = now, now + self.limits.holdover_seconds
         return self._clock(self.limits.holdover_seconds, line)
 
     def declare(self, state: LockState, line: str) -> Clock | None:
@@ -92,6 +92,9 @@ class Track:
         """Dates the newest sample, which the hot path has no time to do."""
         if len(self.offsets) != self.counted:
             self.counted, self.heard = len(self.offsets), now
+        elif self.state and now - self.heard >= self.ttl and not self.holdover_until:
+            # The state has expired downstream, so the next sample is news whatever it says.
+            self.state, self.in_range_since, self.low, self.high = None, None, 0, 0
 
     def summary(self, now: float) -> OffsetSummary | None:
         offsets, count, extra = self.offsets, len(self.offsets) + self.extra_count, self.extra_sum
