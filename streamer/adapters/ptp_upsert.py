@@ -1,10 +1,12 @@
 """The operands' side: writes one condition into a PtpConfig's status, under the engine's rules."""
 
+import asyncio
 import inspect
 import re
 import time
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -19,6 +21,10 @@ from streamer.model.retention import Retention
 from streamer.model.times import parse_time
 
 _CONFLICT_SECONDS = 60
+# Under the engine's own name, which the User-Agent would give, it would take the entry for an echo.
+_WRITER = {"fieldManager": "streamer-operand"}
+# Callers in one event loop take turns, since racing each other only loads the API server.
+_turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 _OBJECT_NAME = re.compile(r"[a-z0-9](?:[-a-z0-9.]{0,251}[a-z0-9])?")
 _KEY_FIELDS = ("type", "profile", "filename", "process")
 _TIME_FIELDS = ("lastUpdateTime", "lastTransitionTime")
@@ -37,7 +43,8 @@ async def upsert_ptp_condition(
     configuration = getattr(getattr(api, "api_client", api), "configuration", None)
     if not inspect.iscoroutinefunction(getattr(configuration, "auth_settings", None)):
         raise StreamerError("api must be kubernetes-asyncio's ApiClient, or one of its API objects")
-    async with await KubeClient.from_api(api) as kube:
+    turn = _turns.setdefault((asyncio.get_running_loop(), namespace, name), asyncio.Lock())
+    async with turn, await KubeClient.from_api(api) as kube:
         return await upsert(kube, namespace, name, finding, max_keys)
 
 
@@ -64,7 +71,7 @@ async def upsert(kube: KubeClient, namespace: str, name: str, finding: Finding, 
     """Touches only the status subresource, which is all that an operand's account may."""
     check_names(namespace, name)
     path = PTP_CONFIGS.path(namespace, name) + "/status"
-    backoff, deadline = Backoff(first=0.02, longest=1), time.monotonic() + _CONFLICT_SECONDS
+    backoff, deadline = Backoff(first=0.05, longest=2), time.monotonic() + _CONFLICT_SECONDS
     while True:
         config = await kube.find(path)
         if config is None:
@@ -77,7 +84,9 @@ async def upsert(kube: KubeClient, namespace: str, name: str, finding: Finding, 
                 guard = {"resourceVersion": config["metadata"]["resourceVersion"]}
                 patch = {"metadata": guard, "status": {"ptpStatus": {"conditions": entries}}}
                 # Not strict: a CRD may lack lastTransitionTime alone, and the answer shows what it kept.
-                config = await kube.request("PATCH", path, body=patch, content_type=MERGE_PATCH)
+                config = await kube.request(
+                    "PATCH", path, params=_WRITER, body=patch, content_type=MERGE_PATCH
+                )
         except ApiError as error:
             if error.status != 409 or time.monotonic() > deadline:
                 raise

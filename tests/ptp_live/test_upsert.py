@@ -1,5 +1,7 @@
 """`upsert_ptp_condition` and `streamer report`, with the daemon's token and no streamer running."""
 
+import asyncio
+
 import pytest
 from kubernetes_asyncio import client
 
@@ -56,6 +58,15 @@ async def test_an_entry_is_replaced_in_place_and_everything_else_stays(cluster, 
         client.CustomObjectsApi(daemon_api), PTP_NAMESPACE, "upserted", stopped
     )
     assert cluster.get(config) == after
+
+
+async def test_callers_in_one_program_lose_no_entry(cluster, daemon_api):
+    config = cluster.apply(ptp_config("shared"))
+    conditions = [RUNNING | {"profile": f"p{number}"} for number in range(20)]
+    await asyncio.gather(
+        *(package.upsert_ptp_condition(daemon_api, PTP_NAMESPACE, "shared", c) for c in conditions)
+    )
+    assert [each["profile"] for each in entries(cluster.get(config))] == [c["profile"] for c in conditions]
 
 
 @pytest.mark.parametrize(
