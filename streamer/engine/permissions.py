@@ -27,7 +27,7 @@ class Permission(Struct, frozen=True, order=True):
 
 
 def has_own_status(kind: SubjectKind) -> bool:
-    return bool(kind.standard or kind.entries_path)
+    return bool(kind.own_status or kind.standard or kind.entries_path)
 
 
 def needed(settings: Settings, modules: Iterable[Module], targets: Iterable[Target]) -> list[Permission]:
@@ -41,9 +41,11 @@ def needed(settings: Settings, modules: Iterable[Module], targets: Iterable[Targ
         needs |= {Permission(verb, watch.resource.name, watch.namespace, name) for verb in ("list", "watch")}
     for kind in (kind for module in modules for kind in module.subjects):
         if has_own_status(kind):
-            needs |= {Permission(verb, kind.resource.name) for verb in ("get", "list", "watch")}
             needs |= {
-                Permission("patch", f"{kind.resource.name}/status"),
+                Permission(verb, kind.resource.name, kind.namespace) for verb in ("get", "list", "watch")
+            }
+            needs |= {
+                Permission("patch", f"{kind.resource.name}/status", kind.namespace),
                 Permission("get", CRDS.name, "", kind.resource.name),
             }
         if kind.report != "never":

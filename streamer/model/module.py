@@ -55,6 +55,10 @@ class SubjectKind(Struct, frozen=True):
     extend_hint: str = ""
     # Marked Unknown directly when the pipeline stops, since a stale True would mislead.
     perishable: bool = False
+    # For a kind that takes `Rendered.status` though it has no `standard` and no `entries_path`.
+    own_status: bool = False
+    # If all its subjects are in one namespace, their statuses need permissions there alone.
+    namespace: str = ""
 
 
 class Intent(Struct, frozen=True):

@@ -49,6 +49,7 @@ class KindMirror:
 
     def __init__(self, mirror: "Mirror", resource: Resource, kind: SubjectKind | None) -> None:
         self._mirror, self.resource, self._kind = mirror, resource, kind
+        self.watch = Watch(resource, kind.namespace if kind else "")
         self.objects: dict[str, Seen] = {}
         self.position: str | None = None
         self.synced = False
@@ -218,6 +219,6 @@ class Mirror:
         async with asyncio.TaskGroup() as tasks:
             for kind in (*self.subjects.values(), *([self.reports] if self._has_reports else [])):
                 tasks.create_task(
-                    Watcher(self.services.kube, Watch(kind.resource), kind, self.services.settings.api).run()
+                    Watcher(self.services.kube, kind.watch, kind, self.services.settings.api).run()
                 )
                 tasks.create_task(kind.follow_crd())
