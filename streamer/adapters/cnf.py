@@ -24,6 +24,8 @@ from streamer.modules.cnf.options import Options
 log = structlog.get_logger()
 
 _RECREATE_SECONDS = 5
+# Hundreds of TLS handshakes begun together all end late, and on a short CPU they would all time out.
+_STARTING_AT_ONCE = 16
 
 
 class AskKeeper(Keeper[Ask]):
@@ -34,13 +36,17 @@ class AskKeeper(Keeper[Ask]):
         self._secrets = Secrets(self.kube, min(5.0, options.check_interval / 2))
         self._openwrt = OpenWrt(self._secrets, options)
         self._slots = asyncio.Semaphore(options.concurrency)
+        self._starts = asyncio.Semaphore(_STARTING_AT_ONCE)
 
     async def keep(self, intent: Ask) -> None:
         async with self._slots:
             await self.host.room()
-            answer = await self._ask(intent)
+            async with asyncio.TaskGroup() as tasks, self._starts:
+                asking = tasks.create_task(self._ask(intent))
+                # A pod that is slow goes on waiting, and makes way for the next.
+                await asyncio.wait([asking], timeout=self.options.answer_seconds / 20)
         # A round's answers come close together, and may share a few commits.
-        self.host.observe(ANSWERED, intent.cnf.ref, answer, urgent=False)
+        self.host.observe(ANSWERED, intent.cnf.ref, asking.result(), urgent=False)
 
     async def _ask(self, intent: Ask) -> Answer:
         """Never raises: the round waits for this answer, and with it every other pod's next turn."""

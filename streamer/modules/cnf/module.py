@@ -48,7 +48,10 @@ class CnfModule(Module):
     name = "cnf"
     options_type = Options
     facts = (Cnf, CnfGone, CnfsListed, Answer, StatusObject, StatusObjectGone, WatchState)
-    subjects = (SubjectKind(CNF_STATUSES, perishable=True), SubjectKind(PODS, report="never"))
+    subjects = (
+        SubjectKind(CNF_STATUSES, perishable=True, own_status=True, namespace=STATUS_NAMESPACE),
+        SubjectKind(PODS, report="never"),
+    )
     keepers = ("streamer.adapters.cnf:AskKeeper", "streamer.adapters.cnf:StatusObjectKeeper")
 
     def watches(self) -> Iterable[Watch]:

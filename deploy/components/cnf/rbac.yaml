@@ -33,7 +33,6 @@ rules:
     verbs: [get, list, watch, create]
   - apiGroups: [batch.sdewan.akraino.org]
     resources: [cnfstatuses/status]
-    resourceNames: [cnf-status]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
