@@ -53,7 +53,7 @@ def read_saved_log(path: Path) -> list[SavedLine]:
 
 
 def _lines(file: BinaryIO) -> Iterator[str]:
-    stream: io.BufferedReader[Any] = io.BufferedReader(file)  # type: ignore[type-var]
+    stream: io.BufferedReader[Any] = io.BufferedReader(file)
     if stream.peek(2).startswith(b"\x1f\x8b"):
         stream = io.BufferedReader(gzip.GzipFile(fileobj=stream))
     encoding = "utf-16" if stream.peek(2).startswith(_UTF16_MARKS) else "utf-8"

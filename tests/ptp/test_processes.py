@@ -1,6 +1,7 @@
 import pytest
 
-from tests.ptp.rig import GM, KLOG, OC, T_GM, Rig, applying, command, config, crash, offset, status
+from streamer.modules.ptp.observations import Process
+from tests.ptp.rig import GM, KLOG, OC, T_GM, Rig, applying, command, config, crash, offset, port, status
 
 
 def test_ptp4l_turns_true_and_then_false_in_one_entry():
@@ -108,3 +109,23 @@ def test_a_phc2sys_that_is_held_back_is_no_fault():
     rig.log(*applying("oc"), command("ptp4l"), f"{KLOG}Delaying phc2sys startup: waiting for a small offset")
     assert rig.reads("Phc2sysRunning") == "Unknown Delayed"
     assert rig.reads("LockState", "phc2sys") == "False FREERUN"
+
+
+def test_exits_that_were_far_apart_are_no_loop_when_read_together():
+    rig = Rig(config("c", GM))
+    rig.observe(
+        *(
+            Process("ptp4l", 0, state, age_seconds=age)
+            for age in (900, 600, 300)
+            for state in ("exited", "started")
+        )
+    )
+    assert rig.reads("PTP4lRunning") == "True Started"
+
+
+def test_a_repeated_status_line_is_no_restart_but_a_second_command_is():
+    rig = Rig(config("c", GM))
+    rig.log(command("ptp4l"), status("ptp4l", 1), port("LISTENING", "MASTER"), status("ptp4l", 1))
+    assert rig.ready() == "True Ready"
+    rig.log(command("ptp4l"))
+    assert rig.reads("PortState") == "Unknown NoEvidence"

@@ -218,3 +218,17 @@ def test_each_real_manifest_gives_the_entries_that_its_role_calls_for(shared_dat
         assert {short_name(each) for each in own if each.process} == set(entries.split())
         assert {each.filename.split(".")[1] for each in own if each.filename} == {str(number)}
         assert [each.reason for each in own if each.type == "ClockType"] == [clock_type]
+
+
+def test_a_replacement_profile_inherits_nothing_and_takes_over_at_its_first_start():
+    rig = Rig(config("old", OC))
+    rig.log(*HEALTHY_OC)
+    rig.wait(1)
+    rig.driver.delete(config("old", OC))
+    rig.driver.apply(config("new", OC | {"name": "other"}))
+    assert rig.ready(of="new") == "Unknown AwaitingApply"
+    rig.log(status("ptp4l", 1))
+    assert (rig.reads("PTP4lRunning", of="new"), rig.reads("PortState", of="new")) == (
+        "True Started",
+        "Unknown NoEvidence",
+    )

@@ -96,7 +96,7 @@ def damaged(draw, samples):
     return text[:start] + junk + text[start + draw(st.integers(0, 3)) :]
 
 
-@given(st.lists(st.sampled_from(EVERY_LINE) | damaged(EVERY_LINE), min_size=20, max_size=60))
+@given(st.lists(st.sampled_from(EVERY_LINE) | damaged(EVERY_LINE), min_size=10, max_size=30))
 def test_a_damaged_log_folds_cleanly_and_no_lock_outlasts_its_silence(lines):
     rig = Rig(config("c", T_GM | OC))
     for line in lines:

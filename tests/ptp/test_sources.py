@@ -34,9 +34,10 @@ def reasons_since(rig, start, process="ptp4l"):
 
 
 def test_with_offsets_hidden_from_the_log_metrics_tell_the_lock():
-    rig = Rig(config("c", OC))
+    rig = Rig(config("c", OC | {"ptpSettings": {"logReduce": "true"}}))
     rig.log(*REDUCED_OC)
     rig.fail("metrics")
+    assert "logReduce hides" in rig.entry("LockState", "ptp4l").message
     assert rig.reads("LockState", "ptp4l") == rig.reads("LockState", "phc2sys") == "Unknown NoEvidence"
     assert "metrics page cannot be read (connection refused)" in rig.entry("PTPServiceReady").message
     rig.poll(metrics_page())
@@ -99,7 +100,7 @@ def test_the_log_outranks_metrics_and_the_proxy_outranks_both():
 
 
 def test_the_proxys_flapping_is_smoothed_and_needs_no_log():
-    rig = Rig(config("c", OC), proxy=True, logs=False)
+    rig = Rig(config("c", OC), proxy=True, logs=False, callback_url="http://127.0.0.1:8080")
     assert rig.intents(SubscribeProxy)["a"].port == 9043
     assert rig.intents(PollMetrics)["a"].port is None
     start = len(rig.driver.transitions)
@@ -225,3 +226,33 @@ def test_a_report_stands_in_for_unknown_until_the_node_fails():
     rig.driver.apply(node("a", ready=False, unschedulable=True))
     assert rig.reads("LockState", "ptp4l") == "Unknown NodeNotReady"
     assert {"cordoned": "true", "disturbed": "1001"} in [each.details for each in rig.driver.transitions]
+
+
+@pytest.mark.parametrize(("topology", "seconds"), [("SingleReplica", 180), ("HighlyAvailable", 30)])
+def test_a_single_node_rides_out_its_api_servers_restart(topology, seconds):
+    rig = Rig(config("c", OC), metrics=False)
+    rig.driver.apply(
+        {
+            "kind": "Infrastructure",
+            "metadata": {"name": "cluster"},
+            "status": {"controlPlaneTopology": topology},
+        }
+    )
+    rig.log(*HEALTHY_OC)
+    rig.observe(Source("log", "unreadable", api_server_down=True))
+    rig.driver.advance(rig.driver.now + seconds - 1)
+    assert rig.ready() == "True Ready"
+    rig.driver.advance(rig.driver.now + 1)
+    assert rig.ready() == "Unknown NoSource"
+
+
+def test_synce_quality_travels_with_its_lock():
+    rig = Rig(config("c", OC | {"synce4lOpts": " "}), proxy=True)
+    quality = ProxyValue("synce-quality", "synce1/ens1f0", ql=2, ext_ql=255)
+    rig.observe(Proxy((quality, ProxyValue("synce-state", "synce1/ens1f0", "LOCKED"))))
+    [details] = [
+        each.details
+        for each in rig.driver.transitions
+        if each.transition.node and "ptpql" in (each.details or {})
+    ]
+    assert (details["ptpresource"], details["ptpql"], details["ptpextql"]) == ("synce-state", "2", "255")

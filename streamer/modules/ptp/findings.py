@@ -238,7 +238,10 @@ class ProfileFindings:
             elif lock.source:
                 reason, message = "NoVerdict", f"the daemon does not know whether {name} is locked"
             else:
-                reason, message = self._silence(f"the lock of {name}")
+                hidden = clock == "ptp4l" and self._profile.hides_offsets
+                reason, message = self._silence(
+                    f"the lock of {name}" + ", whose offsets logReduce hides" * hidden
+                )
             return self._finding(type_, clock, "Unknown", reason, message, details)
         numbers = {"ptpoffset": lock.offset, "ptpfix": lock.fix, "ptpexcursions": lock.excursions or None}
         if clock == "synce4l":

@@ -54,6 +54,9 @@ class Fleet:
         old = store.get(tables.PODS, daemon.uid)
         if not store.put(tables.PODS, daemon.uid, pod):
             return
+        for uid in self._uids(daemon.node):
+            if uid != daemon.uid and store.all(tables.PODS)[uid].daemon.name == daemon.name:
+                self.remove(Gone("Pod", uid))  # A relist may show only the pod that took its name.
         store.put(tables.POD_UIDS, daemon.node, tuple(sorted({*self._uids(daemon.node), daemon.uid})))
         if old and old.daemon.restarts != daemon.restarts:
             store.delete(tables.EVIDENCE, daemon.uid)

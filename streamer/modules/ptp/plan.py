@@ -171,5 +171,6 @@ def _merged(logged: Profile, wanted: Profile | None) -> Profile:
         controlling_profile=logged.controlling_profile or wanted.controlling_profile,
         ha_profiles=logged.ha_profiles or wanted.ha_profiles,
         phc2sys_flags=logged.phc2sys_flags or wanted.phc2sys_flags,
+        hides_offsets=logged.hides_offsets or wanted.hides_offsets,
         summary_seconds=max(logged.summary_seconds, wanted.summary_seconds),
     )

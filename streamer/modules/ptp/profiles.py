@@ -33,6 +33,7 @@ class Profile(Struct, frozen=True, omit_defaults=True, rename="camel"):
     controlling_profile: str = ""
     ha_profiles: tuple[str, ...] = ()
     phc2sys_flags: tuple[str, ...] = ()
+    hides_offsets: bool = False
     min_offset: int = -100
     max_offset: int = 100
     holdover_seconds: float = 5
@@ -94,6 +95,7 @@ def read_profile(spec: Mapping[str, Any]) -> Profile:
         controlling_profile=text(settings.get("controllingProfile")),
         ha_profiles=tuple(text(settings.get("haProfiles")).replace(",", " ").split()),
         phc2sys_flags=_phc2sys_flags(text(spec.get("phc2sysOpts"))),
+        hides_offsets=text(settings.get("logReduce")).lower() in ("true", "basic"),
         min_offset=whole_number(mapping(threshold).get("minOffsetThreshold"), -bound),
         max_offset=whole_number(mapping(threshold).get("maxOffsetThreshold"), bound),
         holdover_seconds=max(0, whole_number(mapping(threshold).get("holdOverTimeout"), 5)),

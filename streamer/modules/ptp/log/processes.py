@@ -29,11 +29,13 @@ class Processes:
         self._up: dict[tuple[str, int], bool] = {}
         self._endings: list[_Ending] = []
         self._commanded: set[tuple[str, int]] = set()
+        self._status_due: set[tuple[str, int]] = set()
 
     def forget(self) -> None:
         self._up.clear()
         self._endings.clear()
         self._commanded.clear()
+        self._status_due.clear()
 
     def numbers(self, process: str) -> list[int]:
         """The files that a line which names only the process may be about."""
@@ -61,10 +63,13 @@ class Processes:
             if self._up.get((process, number)) and (process, number) in self._commanded:
                 changes.append(Process(process, number, "stopped", line=line))
             self._commanded.add((process, number))
-        if certain or not self._up.get((process, number)):
-            self._up[process, number] = True
-            changes.append(Process(process, number, "started", line=line))
-        return changes
+            self._status_due.add((process, number))
+        elif (process, number) in self._status_due:
+            self._status_due.remove((process, number))
+            if self._up.get((process, number)):
+                return changes  # The command line has told of this start.
+        self._up[process, number] = True
+        return [*changes, Process(process, number, "started", line=line)]
 
     def stopping(self, process: str, line: str, now: float) -> None:
         self._endings = [*self._endings[-15:], _Ending(process, "reconfiguring", "", line, now)]
