@@ -42,7 +42,7 @@ async def _run(settings: "Settings") -> None:
     from streamer.kube.client import KubeClient
 
     connection(settings.kafka)  # A missing broker or TLS file is said before anything is reached.
-    async with await KubeClient.connect(settings.api, lean=True) as kube:
+    async with await KubeClient.connect(settings.api) as kube:
         from streamer.engine.engine import Engine
         from streamer.serve.app import serve
 

@@ -74,9 +74,9 @@ class KubeClient:
         )
 
     @classmethod
-    async def connect(cls, settings: Api, *, lean: bool = False) -> Self:
+    async def connect(cls, settings: Api) -> Self:
         def load() -> Awaitable[Credentials]:
-            return load_credentials(settings.kubeconfig, settings.context, lean=lean)
+            return load_credentials(settings.kubeconfig, settings.context)
 
         return cls(await load(), load, settings.writes_per_second)
 

@@ -1,18 +1,16 @@
-"""Where the API server is, and how to log in to it.
+"""Where the API server is, and how to log in to it."""
 
-kubernetes-asyncio reads the kubeconfig. Importing it loads every generated model, about 38 MB that
-a long-running process never gives back, so `streamer run` has a child process do the reading.
-"""
-
-import asyncio
 import os
 import ssl
 import sys
 import tempfile
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from streamer.errors import StreamerError
@@ -65,10 +63,34 @@ async def from_configuration(configuration: Any, token_file: str | None = None) 
     )
 
 
-async def _from_kubeconfig(path: str, context: str | None) -> Credentials:
-    from kubernetes_asyncio import client, config
+@cache
+def _config_package() -> Any:
+    """kubernetes-asyncio's kubeconfig reader, without the generated models.
 
-    configuration = client.Configuration()
+    Its packages import all of those, which takes a second and 38 MB. So the reader is imported under
+    empty stand-ins for them, which are then taken away again, and a later import is a normal one.
+    """
+    name = "kubernetes_asyncio"
+    spec = None if name in sys.modules else find_spec(name)
+    if spec is None or spec.origin is None:
+        return import_module(f"{name}.config")
+    folder = Path(spec.origin).parent
+    top, client = ModuleType(name), ModuleType(f"{name}.client")
+    top.__path__, client.__path__ = [str(folder)], [str(folder / "client")]
+    sys.modules.update({name: top, client.__name__: client})
+    try:
+        vars(client).update(
+            ApiClient=None, Configuration=import_module(f"{name}.client.configuration").Configuration
+        )
+        return import_module(f"{name}.config")
+    finally:
+        for loaded in [loaded for loaded in sys.modules if loaded.partition(".")[0] == name]:
+            del sys.modules[loaded]
+
+
+async def _from_kubeconfig(path: str, context: str | None) -> Credentials:
+    config = _config_package()
+    configuration = config.kube_config.Configuration()
     try:
         loader = await config.load_kube_config(path, context, configuration, persist_config=False)
         user = loader._user
@@ -82,36 +104,16 @@ async def _from_kubeconfig(path: str, context: str | None) -> Credentials:
         raise StreamerError(f"cannot use the kubeconfig {path}: {cause}") from None
 
 
-async def _from_child(path: str, context: str | None) -> Credentials:
-    child = await asyncio.create_subprocess_exec(
-        sys.executable, "-m", __name__, path, context or "", stdout=asyncio.subprocess.PIPE
-    )
-    answer, _ = await child.communicate()
-    if child.returncode:
-        raise StreamerError(answer.decode(errors="replace") or f"cannot read the kubeconfig {path}")
-    return msgspec.json.decode(answer, type=Credentials)
-
-
-async def load_credentials(kubeconfig: str | None, context: str | None, *, lean: bool = False) -> Credentials:
+async def load_credentials(kubeconfig: str | None, context: str | None) -> Credentials:
     """As kubectl chooses: the given file, KUBECONFIG, ~/.kube/config, then the pod's own account."""
     home = Path.home() / ".kube" / "config"
     path = kubeconfig or os.environ.get("KUBECONFIG") or (str(home) if home.exists() else None)
     if path:
         if not any(Path(one).expanduser().is_file() for one in path.split(os.pathsep)):
             raise StreamerError(f"the kubeconfig {path} does not exist; set KUBECONFIG to one that does")
-        return await (_from_child if lean else _from_kubeconfig)(path, context)
+        return await _from_kubeconfig(path, context)
     host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     if not host or not (_ACCOUNT / "token").exists():
         raise StreamerError("no cluster to talk to; set KUBECONFIG, or run in a pod with a service account")
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     return Credentials(server, token_file=str(_ACCOUNT / "token"), ca=(_ACCOUNT / "ca.crt").read_text())
-
-
-if __name__ == "__main__":
-    try:
-        sys.stdout.buffer.write(
-            msgspec.json.encode(asyncio.run(_from_kubeconfig(sys.argv[1], sys.argv[2] or None)))
-        )
-    except StreamerError as failure:
-        sys.stdout.write(str(failure))
-        sys.exit(1)

@@ -13,7 +13,12 @@ EXTRA_WATCH = {"resource": "configmaps", "namespace": "openshift-ptp", "labels":
 
 
 @pytest.fixture(scope="module")
-def streamer(start_module_streamer):
+def streamer(start_module_streamer, module_cluster):
+    head = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "audit", "namespace": "openshift-ptp"}}
+    rule = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}
+    module_cluster.apply(head | {"kind": "Role", "rules": [rule]})
+    account = {"kind": "ServiceAccount", "name": "streamer", "namespace": "streamer"}
+    module_cluster.apply(head | {"kind": "RoleBinding", "roleRef": {"kind": "Role", "name": "audit"}, "subjects": [account]})
     config = {"watches": [EXTRA_WATCH], "redact": ['pods:metadata.annotations["example.com/token"]']}
     return start_module_streamer(config=config)
 
