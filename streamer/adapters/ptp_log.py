@@ -8,6 +8,8 @@ import math
 import time
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from streamer.adapters.keeper import Host, Keeper
 from streamer.adapters.ptp_log_backlog import Backlog
 from streamer.kube.client import ApiError
@@ -58,7 +60,7 @@ class DaemonLog:
         self._all_history = intent.late and saved is None
         self._backlog = Backlog(0 if self._all_history else _NEWS_SECONDS if saved is None else math.inf)
         # The reducer's time runs with ours while lines are live, and with the stamps through a backlog.
-        self._now, self._ahead = 0.0, 0.0
+        self._now, self._ahead = time.monotonic(), 0.0
         self._stamped: float | None = None
         self._told: Source | None = None
         self.room = host.room
@@ -69,6 +71,7 @@ class DaemonLog:
         await self._follower.follow()
 
     def backlog(self, lines: bytes) -> None:
+        self._pass_time_away()
         for stamped, run in seconds_of(lines):
             if stamped is not None:
                 # A clock that stepped back takes no time, and one that stepped on makes the past older.
@@ -77,6 +80,7 @@ class DaemonLog:
             self._backlog.add(self._now, self._reducer.feed(run, self._now))
 
     def caught_up(self, age: float) -> None:
+        self._pass_time_away()
         self._pass(age)
         observations = self._backlog.release(self._now)
         if self._all_history:
@@ -97,8 +101,14 @@ class DaemonLog:
 
     def unreadable(self, error: ApiError) -> None:
         # Not through `_observe`: the position may be past lines whose observations are still held.
-        for source in self._tell(Source("log", "unreadable", str(error)[:300])):
+        failure = Source("log", "unreadable", str(error)[:300], api_server_down=error.status == 0)
+        for source in self._tell(failure):
             self._host.observe(*self._intent.daemon.event(source))
+
+    def _pass_time_away(self) -> None:
+        """Or offsets from before an outage would renew a lock after it."""
+        if self._stamped is None:
+            self._pass(max(0, time.monotonic() + self._ahead - self._now))
 
     def _pass(self, seconds: float) -> None:
         """What falls due between two lines is as old as the first. A summary allows for its own age."""
@@ -111,7 +121,7 @@ class DaemonLog:
     def _tell(self, source: Source) -> list[Source]:
         """Only a change of state is told, since the text of a failure may differ at each try."""
         told, self._told = self._told, source
-        return [] if told and told.state == source.state else [source]
+        return [] if told and replace(told, message=source.message) == source else [source]
 
     def _observe(self, observations: Iterable[Observation]) -> None:
         for each in observations:

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from streamer.modules.ptp.log.history import History
-from streamer.modules.ptp.observations import Clock, Observation, Offsets, Source
+from streamer.modules.ptp.observations import Clock, Observation, Offsets, Process, Source
 
 _MAX_HELD = 5_000
+_MAX_AGE_SECONDS = 1e9
 
 
 class Backlog:
@@ -45,6 +46,8 @@ def _aged(observation: Observation, age: float) -> Observation | None:
         aged = (replace(each, clock=_shortened(each.clock, age)) for each in observation.clocks)
         clocks = tuple(each for each in aged if each.clock.ttl_seconds != 0)
         return Offsets(clocks) if clocks else None
+    if isinstance(observation, Process):
+        return replace(observation, age_seconds=min(round(age, 3), _MAX_AGE_SECONDS))
     return observation
 
 

@@ -17,8 +17,9 @@ class Follow(Recorder):
         super().__init__(cluster.stack)
         self.node = cluster.node()
 
-    def owner(self, restarts=0, late=False):
-        return self.keeping(LogKeeper, FollowLog(daemon_of(self.node, restarts), DAEMON_CONTAINER, (), late))
+    def owner(self, restarts=0, late=False, **options):
+        intent = FollowLog(daemon_of(self.node, restarts), DAEMON_CONTAINER, (), late)
+        return self.keeping(LogKeeper, intent, **options)
 
     @property
     def numbers(self):
@@ -135,6 +136,25 @@ async def test_a_new_owner_tells_of_a_fault_that_it_missed_but_not_of_an_old_loc
     async with follow.owner():
         await follow.until(lambda: len(follow.states) == 2)
     assert [each.state for each in follow.of(Process)] == ["started", "stopped", "started"]
+    assert min(each.age_seconds for each in follow.of(Process)) >= 3600
+    assert not follow.locks
+
+
+async def test_offsets_from_before_an_outage_renew_no_lock_after_it(follow):
+    async with follow.owner(expiry_seconds=1.5, summary_seconds=1):
+        await follow.streaming()
+        follow.node.log(*locked())
+        await follow.until(lambda: follow.locks)
+        follow.node.log(offset())
+        await follow.says(1)
+        follow.node.refuse_logs()
+        await follow.until(lambda: "unreadable" in follow.states)
+        await asyncio.sleep(1.5)
+        follow.seen.clear()
+        follow.node.refuse_logs(False)
+        await follow.streaming()
+        await asyncio.sleep(1)  # A summary falls due.
+    assert follow.states == ["readable"]
     assert not follow.locks
 
 
