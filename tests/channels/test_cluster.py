@@ -32,7 +32,7 @@ fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 
 @pytest.fixture(scope="module")
 def streamer(elemental_cluster, start_module_streamer):
-    env = {"STREAMER_CHANNELS_RETRY_SECONDS": "1", "STREAMER_LOG_LEVEL": "debug"}
+    env = {"STREAMER_CHANNELS_RETRY_SECONDS": "0.5", "STREAMER_LOG_LEVEL": "debug"}
     return start_module_streamer("--module", "channels", env=env)
 
 
@@ -127,6 +127,24 @@ def idle_pod(owner, **metadata):
     }
 
 
+def refuse_and_quote_cloud_config(cluster, name):
+    """An admission policy that repeats the annotation of the pod with this name."""
+    common = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+    check = {
+        "expression": f"object.metadata.name != '{name}'",
+        "messageExpression": f"'refused ' + object.metadata.annotations['{names.CLOUD_CONFIG_B64}']",
+    }
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    cluster.apply({**common, "kind": "ValidatingAdmissionPolicy", "spec": policy})
+    cluster.apply({**common, "kind": "ValidatingAdmissionPolicyBinding", "spec": binding})
+    probe = json.dumps(idle_pod(seed_image(name)))
+    eventually(
+        lambda: cluster.kubectl("create", "--dry-run=server", "-f-", input=probe, check=False).returncode
+    )
+
+
 def test_the_real_channel_file_syncs_end_to_end(world, cluster, site, shared_data):
     content = (shared_data / "channels/sl-micro-61-baremetal.json").read_bytes()
     real = yaml.safe_load((shared_data / "channels/channel-json.yaml").read_bytes())
@@ -202,10 +220,12 @@ def test_a_broken_channel_is_tried_four_times_across_a_crash_and_then_rests(worl
     assert status.keys() == {"conditions"}
     times, reasons = zip(*world.history(broken), strict=True)
     assert reasons == ("Synchronizing", "FailedToSync") * 4
+    last = world.streamer.topics.read("transitions", name="broken")[-1]
+    assert last.attributes["failures"] == "4"
     gaps = [times[start] - times[start - 1] for start in (2, 4, 6)]
-    assert all(gap > least - 0.01 for gap, least in zip(gaps, (1, 2, 4), strict=True)), gaps
+    assert all(gap > least - 0.01 for gap, least in zip(gaps, (0.5, 1, 2), strict=True)), gaps
     eventually(lambda: world.pod(broken) is None)
-    consistently(lambda: world.pods_run(broken) == 4, seconds=9)  # A fifth try would come after 8 s.
+    consistently(lambda: world.pods_run(broken) == 4, seconds=5)  # A fifth try would come after 4 s.
 
 
 def test_each_interval_starts_one_pod_even_when_a_sync_outlasts_it(world, cluster, site):
@@ -251,12 +271,17 @@ def test_what_is_someone_elses_is_left_alone_and_a_leftover_is_replaced(world, c
     assert (cluster.get(theirs), world.versions(shared).keys()) == (theirs, {"mine"})
 
 
-def test_what_prevents_a_pod_is_named(world, cluster):
-    elsewhere = cluster.apply(channel("elsewhere", namespace="default"))
+def test_what_stops_a_sync_or_a_build_is_named(world, cluster, site):
+    missing = cluster.apply(channel("missing", site.put("missing", None)))
+    cluster.apply(idle_pod(seed_image("taken")))
+    taken = cluster.apply(seed_image("taken", site.put("unused.iso", None)))
+    elsewhere = cluster.apply(channel("elsewhere", site.put("unused", None), namespace="default"))
     incomplete = cluster.apply(channel("incomplete", options={}))
     baseless = cluster.apply(seed_image("baseless", ""))
     world.wait(elsewhere, "FailedToCreatePod", "grant that in RBAC")
     world.wait(incomplete, "InvalidConfiguration", "spec.options.uri is required")
+    world.wait(missing, "FailedToSync", "answered 404 Not Found")
+    world.wait(taken, "PodCreationFailure", "is not this SeedImage's")
     world.wait(baseless, "InvalidConfiguration", "spec.baseImage must be")
     for what in ("sync-finished", "build-blocked"):
         schema = json.loads((asset_dir("schemas") / f"channels.{what}.v1.json").read_bytes())
@@ -286,6 +311,9 @@ def test_a_seed_image_holds_its_cloud_config_and_is_rebuilt_when_that_changes(
     reasons = [reason.removeprefix("SeedImageBuild") for _, reason in world.history(seed)]
     assert reasons == ["NotStarted", "Ongoing", "Success"] * 2
 
+    cluster.patch(world.pod(seed), {"metadata": {"annotations": {names.CLOUD_CONFIG_B64: "b3RoZXI="}}})
+    eventually(lambda: world.pods_run(seed) == 3)
+
 
 def test_a_failed_build_says_why_and_is_retriggered(world, cluster, base_iso, iso_image, tmp_path):
     seed = cluster.apply(seed_image("from-image", "iso:1"))
@@ -314,6 +342,10 @@ def test_secrets_reach_their_pods_and_no_record_or_log(world, cluster, stack, si
     assert secret.encode() in unpack(world.image(seed), tmp_path)[0][CONFIG_FILE]
     texts = [file.read_bytes() for file in (stack.layout.pods / NAMESPACE / "secret").glob("*.log")]
     assert len(texts) == 3
+    refuse_and_quote_cloud_config(cluster, "quoted")
+    world.wait(
+        cluster.apply(elemental("SeedImage", "quoted", seed["spec"])), "PodCreationFailure", "refused "
+    )
     cluster.delete(custom)
     cluster.delete(seed)
     topics = world.streamer.topics

@@ -3,4 +3,4 @@ kind: Kustomization
 resources:
   - ../../base
 components:
-  - component
+  - ../../components/channels
