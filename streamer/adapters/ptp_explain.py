@@ -1,5 +1,6 @@
 """Runs the PTP module over one node's saved log, with no cluster."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -24,6 +25,7 @@ from streamer.modules.ptp.profiles import mapping, names_profile, text
 
 # The PtpConfig that stands in for profiles that no manifest defines.
 FROM_LOG = "from-log"
+_OBJECT_NAME = re.compile(r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?")
 _TICK_SECONDS = 0.5
 _TICKS_PER_SILENCE = 40  # Whatever the reducer waits for is due by then.
 _LINES_SEARCHED = 5000
@@ -95,8 +97,10 @@ class _Run:
 
     def add_config(self, manifest: Json, *, everywhere: bool) -> None:
         name = text(manifest["metadata"].get("name"))
-        if not name or "/" in name:
-            raise StreamerError(f"a PtpConfig has {name!r} as its metadata.name; give it a valid one")
+        if not _OBJECT_NAME.fullmatch(name):
+            raise StreamerError(
+                f"a PtpConfig has {name!r} as its metadata.name; use lower-case letters, digits, - and ."
+            )
         if name in self._defined:
             self._note(f"two PtpConfigs are named {name}; the later one replaces the other, as on a cluster")
         config = self._config(name, mapping(manifest.get("spec")), text(manifest["metadata"].get("uid")))

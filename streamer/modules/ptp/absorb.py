@@ -126,8 +126,10 @@ def _apply(seen: Evidence, step: Apply, at: float) -> None:
 def _process(seen: Evidence, change: Process, at: float, plan: Plan) -> None:
     key = f"{change.process}/{change.number}"
     if change.state == "started":
-        began = seen.began_at(change.number)
-        if began is not None and plan.changed_hands(change.number, began):
+        if former := plan.former_owner(change.number, seen.began_at(change.number)):
+            run = seen.runs.get(key)
+            if run and run.up and any(slot.id == former for slot in plan.slots):
+                return  # A status line repeats the level, while the renumbered profile runs on as it was.
             seen.forget_file(change.number)
         seen.began[str(change.number)] = at
         seen.applying = False

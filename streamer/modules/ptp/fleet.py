@@ -148,7 +148,7 @@ class Fleet:
         if pod := self.pod_on(node):
             seen = self._seen(pod).thawed()
             for number in plan.occupants:
-                if (began := seen.began_at(number)) is not None and plan.changed_hands(number, began):
+                if plan.former_owner(number, seen.began_at(number)):
                     seen.forget_file(number)
             self._save(pod, seen)
         self._settle(node)

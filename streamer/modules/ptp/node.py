@@ -53,7 +53,7 @@ class NodeView:
         for slot in self.plan.slots:
             if slot.number is not None:
                 began = self.seen.began_at(slot.number)
-                moved = began is not None and not slot.logged and self.plan.changed_hands(slot.number, began)
+                moved = not slot.logged and self.plan.former_owner(slot.number, began)
                 excuses[slot.id] = excuse = outage or (_AWAITING if moved else None)
                 seen = _NOTHING if excuse else self.seen
                 role = self._role(slot, verdicts=not moved)

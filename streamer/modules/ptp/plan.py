@@ -41,12 +41,13 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     def configs(self) -> set[str]:
         return {slot.config for slot in self.slots if slot.config}
 
-    def changed_hands(self, number: int, since: float) -> bool:
+    def former_owner(self, number: int, since: float | None) -> str | None:
+        """The profile that had this number when its evidence began, if another has it now."""
         history = self.occupants.get(number)
-        if not history:
-            return False
+        if not history or since is None:
+            return None
         then = next((who for at, who in reversed(history) if at <= since), history[0][1])
-        return then != history[-1][1]
+        return then if then != history[-1][1] else None
 
     def succeeding(self, old: "Plan", at: float) -> "Plan":
         occupants = dict(old.occupants)
