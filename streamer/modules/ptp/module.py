@@ -44,6 +44,7 @@ class PtpModule(Module):
             entries_path=("ptpStatus", "conditions"),
             report="fallback",
             perishable=True,
+            extend_hint="to add them, run `streamer ptp extend-crd --apply`",
         ),
     )
     keepers = (
