@@ -14,11 +14,16 @@ EXTRA_WATCH = {"resource": "configmaps", "namespace": "openshift-ptp", "labels":
 
 @pytest.fixture(scope="module")
 def streamer(start_module_streamer, module_cluster):
-    head = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "audit", "namespace": "openshift-ptp"}}
+    head = {
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "metadata": {"name": "audit", "namespace": "openshift-ptp"},
+    }
     rule = {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}
     module_cluster.apply(head | {"kind": "Role", "rules": [rule]})
     account = {"kind": "ServiceAccount", "name": "streamer", "namespace": "streamer"}
-    module_cluster.apply(head | {"kind": "RoleBinding", "roleRef": {"kind": "Role", "name": "audit"}, "subjects": [account]})
+    module_cluster.apply(
+        head | {"kind": "RoleBinding", "roleRef": {"kind": "Role", "name": "audit"}, "subjects": [account]}
+    )
     config = {"watches": [EXTRA_WATCH], "redact": ['pods:metadata.annotations["example.com/token"]']}
     return start_module_streamer(config=config)
 
@@ -175,7 +180,7 @@ def test_bad_records_are_rejected_whole_with_their_cause_and_the_partition_moves
 
 
 def resource_events(streamer):
-    return [record for record in streamer.topics.read("events") if ".resource." in record.type]
+    return [record for record in streamer.topics.read("events") if ".resource." in (record.type or "")]
 
 
 def test_changes_while_stopped_appear_once_and_a_quiet_restart_does_nothing(streamer, cluster):
