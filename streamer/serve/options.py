@@ -34,7 +34,7 @@ class Http(Group):
     cert_file: Path | None = None
     key_file: Path | None = None
     max_body_bytes: int = Field(65_536, ge=1024)
-    requests_per_second: float = Field(100, gt=0)
+    requests_per_second: float = Field(200, gt=0)
 
     # Names (`*.` stands for any depth) and networks that a subscriber's URL may point to.
     allow_subscribers: list[str] = Field(["*.svc", "*.svc.cluster.local"])

@@ -1,13 +1,18 @@
 """The O-RAN API of one running replica, with a node whose log drives the clock."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import schemathesis
+from cloudevents.core.bindings.http import HTTPMessage, from_http_event
 from hypothesis import settings
 
 from streamer.assets import asset_dir
 from tests.harness import eventually, ptp_config, unique, volume
+from tests.oran.documents import ASYNCAPI, check_record
 from tests.oran.peers import (
     BASE,
     CLASS,
@@ -129,8 +134,6 @@ def test_a_prefix_for_all_nodes_hears_of_a_node_that_is_lost_and_of_one_that_com
 
 
 def test_our_own_transitions_arrive_as_cloudevents(replica, root, subscriber, cluster):
-    from cloudevents.core.bindings.http import HTTPMessage, from_http_event
-
     name = unique("data")
     address = f"/streamer/transitions/persistentvolumes/-/{name}"
     subscribed(replica, address, subscriber.url())
@@ -223,6 +226,35 @@ def test_gone_ends_a_subscription_and_a_refused_notification_does_not_block_the_
     node.log(offset_line(3))
     eventually(lambda: subscriber.states() == ["LOCKED", "LOCKED"])
     assert listed(replica) == [kept]
+
+
+def test_what_is_published_is_what_the_asyncapi_document_describes(replica, root, cluster):
+    cluster.wait_entry(cluster.apply(volume(unique("data"))), "Ready")
+    replica.topics.produce("events", b"no event")
+    replica.topics.wait_for("rejects")
+    for topic in ASYNCAPI["channels"]:
+        records = [each for each in replica.topics.read(topic) if each.type]
+        shapes = {(each.type, *each.headers): each for each in records}
+        assert shapes
+        for record in shapes.values():
+            check_record(topic, record)
+
+
+def test_the_example_consumer_prints_transitions(replica, root, stack, tmp_path):
+    example = Path(__file__).parents[2] / "examples" / "consumer.py"
+    wanted = {"node": root.rpartition("/")[2], "type": "LockState", "to": "LOCKED"}
+    with (printed := tmp_path / "printed").open("w") as output:
+        command = [sys.executable, example, stack.bootstrap, f"{replica.prefix}transitions"]
+        consumer = subprocess.Popen(command, stdout=output)
+    try:
+        eventually(
+            lambda: any(
+                json.loads(line).items() >= wanted.items() for line in printed.read_text().split("\n")[:-1]
+            )
+        )
+    finally:
+        consumer.kill()
+        consumer.wait()
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.harness import Cluster, eventually, ptp_config, unique, volume
+from tests.harness import eventually, ptp_config, unique, volume
 from tests.oran.peers import (
     BASE,
     LOCK,
@@ -34,7 +34,7 @@ def once_each(events):
 def test_a_subscriber_that_was_down_through_a_crash_gets_all_thousand_in_order(
     start_streamer, cluster, subscriber
 ):
-    replica = start_streamer(config={"ptp": QUICK_CLOCKS})
+    replica = start_streamer(config={"ptp": QUICK_CLOCKS, "kafka": {"session_seconds": 6}})
     node, address = locked_node(cluster, replica)
     volumes = [cluster.apply(volume(unique("data"))) for _ in range(5)]
     for each in volumes:
@@ -106,22 +106,22 @@ def test_any_replica_answers_and_the_one_that_stays_takes_over_without_repeats(
 
 
 def test_while_kafka_is_away_nothing_is_locked_and_afterwards_it_is_again(
-    new_stack, start_streamer, subscriber
+    stack, cluster, start_streamer, subscriber
 ):
-    stack = new_stack()
     config = {"ptp": QUICK_CLOCKS, "heartbeat_seconds": 0.5, "stale_seconds": 6}
-    replica = start_streamer(stack=stack, config=config)
-    node, address = locked_node(Cluster(stack), replica)
+    replica = start_streamer(config=config)
+    node, address = locked_node(cluster, replica)
     made = subscribed(replica, address, subscriber.url())
     node.log(offset_line(5000), offset_line(1))
     eventually(lambda: subscriber.states()[-3:] == ["LOCKED", "FREERUN", "LOCKED"])
 
     stack.stop("kafka", kill=True)
-    subscriber.wait_state("FREERUN")
-    assert first_value(current_state(replica, address)) == "FREERUN"
-    assert replica.request("GET", f"{BASE}/health").status == 200
-    assert json.loads(replica.request("GET", f"{BASE}/subscriptions").text) == [made]
-    assert subscribe(replica, address, subscriber.url("/new")).status == 503
-
-    stack.start("kafka")
+    try:
+        subscriber.wait_state("FREERUN")
+        assert first_value(current_state(replica, address)) == "FREERUN"
+        assert replica.request("GET", f"{BASE}/health").status == 200
+        assert json.loads(replica.request("GET", f"{BASE}/subscriptions").text) == [made]
+        assert subscribe(replica, address, subscriber.url("/new")).status == 503
+    finally:
+        stack.start("kafka")
     eventually(lambda: subscriber.states()[-1] == "LOCKED", 120)
