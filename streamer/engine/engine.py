@@ -21,6 +21,7 @@ from streamer.kafka import clients
 from streamer.kafka.clients import KafkaUnreachable
 from streamer.kafka.membership import Membership
 from streamer.kafka.topics import Topics
+from streamer.kafka.workarounds import without_stray_cancel
 from streamer.kube.client import KubeClient
 from streamer.model.facts import RebuildAsked
 from streamer.model.module import Context
@@ -157,9 +158,9 @@ class Engine:
             self._suspect_topics.clear()
             try:
                 async with clients.admin(self.services.settings.kafka) as admin:
-                    self._made(await self.topics.ensure(admin))
+                    self._made(await without_stray_cancel(self.topics.ensure(admin)))
                 said = ""
-            except (KafkaUnreachable, KafkaError, TimeoutError) as error:
+            except (KafkaUnreachable, KafkaError, OSError) as error:
                 cause = (
                     str(error)
                     if isinstance(error, KafkaUnreachable)

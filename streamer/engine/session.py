@@ -30,6 +30,7 @@ from streamer.kafka.membership import Membership, NotOwner
 from streamer.kafka.outbox import Transactions
 from streamer.kafka.state import WATCHING_PARTITION, Restored
 from streamer.kafka.topics import Topics
+from streamer.kafka.workarounds import without_stray_cancel
 from streamer.kube.pacing import Backoff
 from streamer.model import events
 from streamer.model.events import Cause
@@ -100,7 +101,7 @@ class Session:
                 ]
                 sources += [self.watches.run()] if self.watches else []
                 sources += [self._keep_running(job) for job in self._shared.jobs]
-                running = [tasks.create_task(source) for source in sources]
+                running = [tasks.create_task(without_stray_cancel(source)) for source in sources]
                 while not self._stopping:
                     await self._until_due()
                     await self._commit()

@@ -15,6 +15,7 @@ from streamer.kafka.clients import KafkaUnreachable
 from streamer.kafka.formats import NewerFormat
 from streamer.kafka.membership import NotOwner
 from streamer.kafka.outbox import TopicReplaced
+from streamer.kafka.workarounds import without_stray_cancel
 from streamer.kube.pacing import Backoff
 from streamer.model.facts import RebuildAsked
 
@@ -76,7 +77,7 @@ class Worker:
         while not self._stopping:
             self._tried_at = time.monotonic()
             try:
-                await self._own()
+                await without_stray_cancel(self._own())
             except Exception as failure:
                 if isinstance(error := _first_cause(failure), NewerFormat):
                     self._halted = str(error)

@@ -115,7 +115,9 @@ async def _abandon(client: Any) -> None:
             for task in value if isinstance(value, set) else (value,):
                 if isinstance(task, asyncio.Task):
                     task.cancel()
-    with suppress(Exception):
+    with suppress(
+        Exception, asyncio.CancelledError
+    ):  # The cancelled stop may have cancelled what this awaits.
         async with asyncio.timeout(_STOP_SECONDS):
             await (getattr(client, "client", None) or client._client).close()
 

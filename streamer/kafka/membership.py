@@ -13,6 +13,7 @@ from streamer.errors import StreamerError
 from streamer.kafka import clients
 from streamer.kafka.clients import CALL_SECONDS, KafkaUnreachable
 from streamer.kafka.topics import Topics
+from streamer.kafka.workarounds import without_stray_cancel
 from streamer.settings.groups import Kafka
 
 log = structlog.get_logger()
@@ -33,8 +34,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         """Stays in the group until cancelled, and then leaves it, so that others take over at once."""
         while True:
             try:
-                await self._take_part()
-            except (KafkaError, KafkaUnreachable) as error:
+                await without_stray_cancel(self._take_part())
+            except (KafkaError, KafkaUnreachable, OSError) as error:
                 if type(error).__name__ in ("GroupAuthorizationFailedError", "InvalidSessionTimeoutError"):
                     raise StreamerError(
                         f"Kafka refuses the group {self._topics.group} ({type(error).__name__}); check its "

@@ -1,9 +1,16 @@
 """Corrections to aiokafka 0.15, which reach into its internals."""
 
-from typing import Any
+import asyncio
+from collections.abc import Awaitable
+from typing import Any, TypeVar
 
+from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer import fetcher
 from aiokafka.protocol.metadata import MetadataRequest
+
+T = TypeVar("T")
+
+_close = AIOKafkaConnection.close
 
 
 def _contains_abort_marker(_: object, batch: Any) -> bool:
@@ -19,7 +26,15 @@ def _ask_without_creating(
     self._topics, self._allow_auto_topic_creation = topics, allow_auto_topic_creation
 
 
+def _close_at_once(self: Any, *arguments: Any, **named: Any) -> Any:
+    """A TLS close waits for the broker's farewell, which does not come while it holds a fetch."""
+    if self._writer and self._ssl_context:
+        self._writer.transport.abort()
+    return _close(self, *arguments, **named)
+
+
 def correct_aiokafka() -> None:
+    AIOKafkaConnection.close = _close_at_once
     MetadataRequest.__init__ = _ask_without_creating
     fetcher.PartitionRecords._contains_abort_marker = _contains_abort_marker
 
@@ -30,3 +45,14 @@ def fetch_partitions_together(consumer: Any) -> None:
     The busy one then waits that whole poll out. Call this on a started consumer that is read promptly.
     """
     consumer._fetcher._prefetch_backoff = 3600
+
+
+async def without_stray_cancel(work: Awaitable[T]) -> T:
+    """aiokafka can pass on the cancellation of a task of its own, which would end ours in silence."""
+    try:
+        return await work
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if task is None or task.cancelling():
+            raise
+        raise ConnectionAbortedError("a call to Kafka was cut short") from None
