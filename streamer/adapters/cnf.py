@@ -66,7 +66,6 @@ class AskKeeper(Keeper[Ask]):
 
     async def close(self) -> None:
         self._secrets.close()
-        await self._openwrt.close()
 
 
 class StatusObjectKeeper(Keeper[CreateStatusObject]):

@@ -44,21 +44,17 @@ class OpenWrt:
         self._secrets, self._options = secrets, options
         self._logins: dict[Cnf, _Login] = {}
         self._large_replies = asyncio.Semaphore(_LARGE_REPLIES)
-        self._http: aiohttp.ClientSession | None = None
-
-    async def close(self) -> None:
-        if self._http:
-            await self._http.close()
 
     async def status(self, cnf: Cnf) -> str:
         """The pod's status as the CNFStatus holds it, uncut. Raises Unavailable."""
         try:
-            if login := self._logins.get(cnf):
-                try:
-                    return await self._query(cnf, login)
-                except (_Refused, aiohttp.ClientConnectorCertificateError):
-                    self._logins.pop(cnf, None)
-            return await self._query(cnf, await self._log_in(cnf))
+            async with _new_session() as http:
+                if login := self._logins.get(cnf):
+                    try:
+                        return await self._query(http, cnf, login)
+                    except (_Refused, aiohttp.ClientConnectorCertificateError):
+                        self._logins.pop(cnf, None)
+                return await self._query(http, cnf, await self._log_in(http, cnf))
         except aiohttp.ClientConnectorCertificateError as error:
             cause = getattr(error.certificate_error, "verify_message", "it cannot be verified")
             raise Unavailable("UntrustedCertificate", f"the CNF's certificate is refused: {cause}") from None
@@ -71,12 +67,12 @@ class OpenWrt:
         except aiohttp.ClientError:
             raise Unavailable("InvalidReply", "the reply is not whole, valid HTTP") from None
 
-    async def _log_in(self, cnf: Cnf) -> _Login:
+    async def _log_in(self, http: aiohttp.ClientSession, cnf: Cnf) -> _Login:
         password, login = b"", _Login(None)
         if _speaks_tls(cnf):
             password, login.tls = await self._secrets.password(cnf), await self._secrets.trust(cnf)
         form = urlencode({"luci_username": "root", "luci_password": password}).encode()
-        async with self._request(cnf, login, "", form) as response:
+        async with self._request(http, cnf, login, "", form) as response:
             if response.status != 302:
                 raise Unavailable("LoginFailed", f"the login as root was answered with {response.status}")
             cookie = next(filter(None, map(_COOKIE.match, response.headers.getall("Set-Cookie", ()))), None)
@@ -91,14 +87,15 @@ class OpenWrt:
         self._logins[cnf] = login
         return login
 
-    async def _query(self, cnf: Cnf, login: _Login) -> str:
+    async def _query(self, http: aiohttp.ClientSession, cnf: Cnf, login: _Login) -> str:
         login.used = time.monotonic()
         if self._options.modules:
             modules = [
-                await self._get(cnf, login, f"sdewan/v1/status/{name}") for name in self._options.modules
+                await self._get(http, cnf, login, f"sdewan/v1/status/{name}")
+                for name in self._options.modules
             ]
         else:
-            modules = await self._get(cnf, login, "sdewan/v1/status")
+            modules = await self._get(http, cnf, login, "sdewan/v1/status")
         if not isinstance(modules, list) or not all(map(_is_module, modules)):
             raise Unavailable("InvalidReply", "the reply does not have the form {name, status}")
         try:
@@ -109,8 +106,8 @@ class OpenWrt:
             raise Unavailable("InvalidReply", "the reply is nested too deeply") from None
         return text
 
-    async def _get(self, cnf: Cnf, login: _Login, path: str) -> Any:
-        async with self._request(cnf, login, path) as response, AsyncExitStack() as held:
+    async def _get(self, http: aiohttp.ClientSession, cnf: Cnf, login: _Login, path: str) -> Any:
+        async with self._request(http, cnf, login, path) as response, AsyncExitStack() as held:
             if response.status == 403:
                 raise _Refused("LoginFailed", f"{path} was refused with 403 right after a login")
             if not 200 <= response.status < 300:
@@ -133,7 +130,7 @@ class OpenWrt:
         return f"[{cnf.ip}]:{port}" if ":" in cnf.ip else f"{cnf.ip}:{port}"
 
     def _request(
-        self, cnf: Cnf, login: _Login, path: str, form: bytes | None = None
+        self, http: aiohttp.ClientSession, cnf: Cnf, login: _Login, path: str, form: bytes | None = None
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         headers = (
             {"Cookie": login.cookie}
@@ -145,15 +142,7 @@ class OpenWrt:
             # The stock certificate names pods as cluster DNS does, and no IP.
             name = f"{re.sub('[.:]', '-', cnf.ip)}.{cnf.namespace}.pod.{self._options.cluster_domain}"
             headers["Host"] = name
-        self._http = self._http or aiohttp.ClientSession(
-            # A kept connection could outlive its pod, and would skip the next pod's certificate.
-            connector=aiohttp.TCPConnector(limit=0, force_close=True),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"Accept-Encoding": "identity"},
-            auto_decompress=False,
-            timeout=aiohttp.ClientTimeout(),
-        )
-        return self._http.request(
+        return http.request(
             "GET" if form is None else "POST",
             f"{'https' if login.tls else 'http'}://{self._address(cnf)}/cgi-bin/luci/{path}",
             data=form,
@@ -162,6 +151,16 @@ class OpenWrt:
             server_hostname=name,
             allow_redirects=False,
         )
+
+
+def _new_session() -> aiohttp.ClientSession:
+    """For one pod's turn, whose requests share a handshake. Kept longer, it could outlive the pod."""
+    return aiohttp.ClientSession(
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"Accept-Encoding": "identity"},
+        auto_decompress=False,
+        timeout=aiohttp.ClientTimeout(),
+    )
 
 
 def _speaks_tls(cnf: Cnf) -> bool:

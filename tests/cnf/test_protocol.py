@@ -17,17 +17,12 @@ from tests.cnf.openwrt import PASSWORD, STATUS
 
 @pytest.fixture
 async def client(stack, fleet):
-    clients = []
-
     def make(share_seconds=0, **options):
-        clients.append(OpenWrt(Secrets(kube, share_seconds), Options(**fleet.options, **options)))
-        return clients[-1]
+        return OpenWrt(Secrets(kube, share_seconds), Options(**fleet.options, **options))
 
     async with await KubeClient.connect(Api(kubeconfig=str(stack.kubeconfig))) as kube:
         make.kube = kube
         yield make
-        for each in clients:
-            await each.close()
 
 
 async def failure(openwrt, box, **labels):
