@@ -110,6 +110,7 @@ def test_the_status_follows_pods_that_answer_fail_recover_and_leave(cluster, fle
     listed = json.loads(streamer.cli("status", "-o", "json").stdout)
     assert {each["subject"]["name"] for each in listed} == {*expected, "cnf-status"}
     assert "good" in streamer.cli("status").stdout
+    streamer.stop()
     schema = json.loads((asset_dir("schemas") / "cnf.status.v1.json").read_text())
     answers = streamer.topics.read("events", "cnf.status.v1")
     assert {each.data["reachable"] for each in answers} == {True, False}

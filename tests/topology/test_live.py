@@ -111,3 +111,11 @@ def test_missing_permission_is_reported_and_stops_nothing(stack, cluster, start_
     cluster.apply(infrastructure("HighlyAvailable", "HighlyAvailable"))
     start_streamer("--module", "topology", env={"KUBECONFIG": stack.kubeconfig_for("default", account)})
     cluster.wait_entry(CLUSTER, "ControlPlaneHighlyAvailable", status="Unknown", reason="Forbidden")
+
+
+def test_on_a_single_node_the_heartbeat_is_given_three_minutes(cluster, start_streamer):
+    cluster.apply(CRD)
+    cluster.apply(infrastructure("SingleReplica", "SingleReplica"))
+    start_streamer("--module", "topology")
+    (lease,) = eventually(lambda: cluster.list("coordination.k8s.io/v1", "Lease", "streamer"))
+    assert lease["spec"]["leaseDurationSeconds"] == 180
