@@ -1,0 +1,59 @@
+"""One replica's resident memory through a churn of short-lived pods, and then through a Kafka outage."""
+
+import time
+
+import psutil
+
+from tests.chaos.rig import Rig
+from tests.chaos.witness import CONFIGS, PODS
+from tests.chaos.workload import Workload
+from tests.harness import summary
+
+_SAMPLE_SECONDS = 5
+_FLAT = 0.10
+
+
+def _samples(process, seconds):
+    end, samples = time.monotonic() + seconds, [process.memory_info().rss / 2**20]
+    while time.monotonic() < end:
+        time.sleep(_SAMPLE_SECONDS)
+        samples.append(process.memory_info().rss / 2**20)
+    return samples
+
+
+def _is_flat(what, samples):
+    low, high = min(samples), max(samples)
+    print(f"{what}: {low:.1f} to {high:.1f} MiB, a spread of {high / low - 1:.1%}")
+    print("  each minute:", *(f"{sample:.1f}" for sample in samples[:: 60 // _SAMPLE_SECONDS]))
+    return high / low - 1 <= _FLAT
+
+
+def run(directory, churn_seconds, outage_seconds):
+    with Rig(directory, slots=1) as rig:
+        rig.start(1)
+        process, history = psutil.Process(rig.replicas[0].process.pid), rig.witness.history
+        with Workload(rig, "memory", rate=20, turnover=0.6, others=0.2) as workload:
+            churn = _samples(process, churn_seconds)
+            before, gone = len(history[PODS]), sum(step.deleted for step in history[PODS])
+            print(f"{gone} pods came and went, in {before} changes")
+            flat = _is_flat("the second half of the churn", churn[len(churn) // 2 :])
+
+            rig.stack.stop("kafka", kill=True)
+            stopped_at = time.time()
+            outage = _samples(process, outage_seconds)
+            print(f"{len(history[PODS]) - before} changes of pods while Kafka was down")
+            flat &= _is_flat("the outage", outage)
+            marked = {}
+            for step in history[CONFIGS]:
+                if step.seen_at > stopped_at and (summary(step.obj) or {}).get("status") == "Unknown":
+                    marked.setdefault(step.obj["metadata"]["name"], step.seen_at - stopped_at)
+            unknown = [marked.get(name, float("inf")) for name in workload.clocks]
+            print(f"the PTP conditions read Unknown after {max(unknown):.0f} s")
+
+            rig.stack.start("kafka")
+            started_at = time.monotonic()
+            moved = workload.statuses_move(180)
+            print(
+                f"statuses {'moved' if moved else 'were still stuck'} {time.monotonic() - started_at:.0f} s after its return"
+            )
+        return flat and moved and max(unknown) < outage_seconds

@@ -1,0 +1,32 @@
+"""`python -m tests.chaos.sabotage NAME ARGUMENTS...` runs streamer with one safeguard taken out."""
+
+import os
+import sys
+
+
+def fencing():
+    """Each process takes transactional ids of its own, so a new owner does not fence the last."""
+    from streamer.kafka.topics import Topics
+
+    shared = Topics.transactional_id
+    Topics.transactional_id = lambda self, partition: f"{shared(self, partition)}-{os.getpid()}"
+
+
+def deletions():
+    """A relist no longer looks for what has gone."""
+    from streamer.engine.observer import Observer
+
+    async def keep_them(self):
+        pass
+
+    assert Observer._drop_unlisted
+    Observer._drop_unlisted = keep_them
+
+
+SABOTAGES = {"fencing": fencing, "deletions": deletions}
+
+if __name__ == "__main__":
+    from streamer.cli.main import main
+
+    SABOTAGES[sys.argv.pop(1)]()
+    main()

@@ -1,0 +1,70 @@
+"""How long statuses stand still when one of two replicas ends, on the engine's default settings."""
+
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.chaos.rig import Rig, wait
+from tests.chaos.witness import CONFIGS, REPORTS
+from tests.chaos.workload import Workload
+from tests.harness import entry, pod, volume
+
+_LIMITS = {"SIGKILL": 15, "SIGTERM": 3}
+# Enough for each partition to have some.
+_VOLUMES = [volume(f"probe-{number}") for number in range(16)]
+
+
+def _probe(rig, clock, phase):
+    """Changes every volume and a PTP log. Gives the time when the last of their statuses showed it."""
+    history = rig.witness.history
+    marks = {resource: len(history[resource]) for resource in (CONFIGS, REPORTS)}
+    clock.flip()
+    port = clock.answer()["PortState"][0]
+    for each in _VOLUMES:
+        rig.stack.api.patch(each, {"status": {"phase": phase}}, "/status")
+    shown = {}
+
+    def all_shown():
+        for resource, mark in marks.items():
+            for step in history[resource][mark:]:
+                if entry(step.obj, "Ready", reason=phase) or entry(step.obj, "PortState", status=port):
+                    shown.setdefault(step.key, step.seen_at)
+        return len(shown) == len(_VOLUMES) + 1
+
+    assert wait(all_shown, 180, 0.1), f"only {sorted(shown)} moved"
+    return max(shown.values())
+
+
+def run(directory, pods, trials):
+    with Rig(directory, slots=2) as rig:
+        api = rig.stack.api
+        with ThreadPoolExecutor(4) as threads:
+            path = api.collection("v1", "Pod", "default")
+            list(
+                threads.map(lambda number: api.request("POST", path, pod(f"standing-{number}")), range(pods))
+            )
+        rig.start(2)
+        for each in _VOLUMES:
+            api.apply(each)
+        took, phases = {name: [] for name in _LIMITS}, ("Available", "Released")
+        with Workload(rig, "takeover", rate=10, others=0) as workload:
+            clock = workload.clocks["serving"][0]
+            for name in list(_LIMITS) * trials:
+                # Both replicas work, and each subject has been quiet for longer than the gap between writes.
+                _probe(rig, clock, phases[0])
+                time.sleep(3)
+                replica = rig.owner(0)
+                with ThreadPoolExecutor(1) as thread:
+                    began = time.time()
+                    ended = thread.submit(replica.remove, kill=name == "SIGKILL")
+                    # Any earlier, and the replica that is ending might still write the statuses itself.
+                    wait(lambda: not replica.running, 60, 0.01)  # noqa: B023
+                    took[name].append(_probe(rig, clock, phases[1]) - began)
+                    ended.result()
+                print(f"  {name}: {took[name][-1]:.1f} s")
+                rig.start(2)
+    for name, seconds in took.items():
+        print(
+            f"{name}: median {statistics.median(seconds):.1f} s, at most {max(seconds):.1f} s of {_LIMITS[name]}"
+        )
+    return all(max(seconds) <= _LIMITS[name] for name, seconds in took.items())
