@@ -97,7 +97,7 @@ class Listing:
             return
         wide = self._output == "wide"
         if not wide:
-            lasting = _without_echoes(lasting)
+            lasting = [each for each in _without_echoes(lasting) if self._types or _is_news(each[0])]
         if not lasting:
             return
         if self._table is None:
@@ -141,6 +141,12 @@ def _without_echoes(lasting: list[tuple[Change, float | None]]) -> list[tuple[Ch
         or summary_of([change.condition])
         or (change.ref, change.condition.key, change.transition.cause.id) not in on_nodes
     ]
+
+
+def _is_news(change: Change) -> bool:
+    """When a node falls silent or comes back, every entry passes through the same reasons for Unknown."""
+    states = (change.transition.previous, change.transition.current)
+    return bool(summary_of([change.condition])) or any(each and each.status != "Unknown" for each in states)
 
 
 def _as_data(change: Change, end: float | None) -> Json:

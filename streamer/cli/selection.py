@@ -66,8 +66,8 @@ class Selection:
         resource, namespace, name = ref.split("/")
         if self.namespace and namespace != self.namespace:
             return False
-        if len(self.words) > 1 and "/" not in "".join(self.words) and _is_kind(self.words[0], resource):
-            return name in self.words[1:]
+        if len(self.words) > 1 and "/" not in "".join(self.words):
+            return _is_kind(self.words[0], resource) and name in self.words[1:]
         return not self.words or any(_names(word, ref) for word in self.words)
 
     def picks_by_name(self, ref: str) -> bool:

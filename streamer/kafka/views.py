@@ -1,5 +1,6 @@
 """How conditions are summed up, ordered and doubted, the same for the CLI, the page and metrics."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -39,8 +40,13 @@ def worst_first(snapshots: Iterable[Snapshot]) -> list[list[Snapshot]]:
         subject = part.subject
         by_subject.setdefault((subject.namespace, subject.kind, subject.name, subject.group), []).append(part)
     for parts in by_subject.values():
-        parts.sort(key=lambda part: (part.node is not None, rank(part), part.node or ""))
+        parts.sort(key=lambda part: (part.node is not None, rank(part), _naturally(part.node or "")))
     return sorted((parts for _, parts in sorted(by_subject.items())), key=lambda parts: rank(parts[0]))
+
+
+def _naturally(name: str) -> str:
+    """Puts worker-2 before worker-10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(10), name)
 
 
 def doubted(snapshot: Snapshot) -> Snapshot:

@@ -1,7 +1,8 @@
 "use strict";
 // Chooses the view, follows the server's stream, and doubts every True once that falls silent.
 
-const SILENT_MS = 6000;
+// Counted in ticks of the timer, so that a busy browser does not blame the server.
+const SILENT_SECONDS = 6;
 
 const server = {
   last: null,
@@ -17,7 +18,8 @@ const server = {
   },
 };
 
-let view, viewed, stream, connectedAt, pressed, owed;
+let view, viewed, stream, pressed, owed;
+let silence = 0;
 let rows = new Map();
 let loaded = false;
 
@@ -33,7 +35,10 @@ function draw() {
 }
 
 function showAges() {
-  for (const cell of document.querySelectorAll("[data-since]")) cell.textContent = duration(server.now() - cell.dataset.since);
+  for (const cell of document.querySelectorAll("[data-since]")) {
+    const text = duration(server.now() - cell.dataset.since);
+    if (cell.textContent !== text) cell.textContent = text;
+  }
 }
 
 function showHealth() {
@@ -51,6 +56,7 @@ function showHealth() {
 function receive(event) {
   const message = JSON.parse(event.data);
   Object.assign(server, { last: message, heardAt: performance.now(), lost: false });
+  silence = 0;
   if (!message.stale && !message.error) server.trustedAt = message.now;
   if (message.whole) rows = new Map();
   loaded = message.loaded;
@@ -63,14 +69,14 @@ function receive(event) {
 // A browser keeps six connections to a host, so a hidden tab gives its own up.
 function connect() {
   stream?.close();
-  connectedAt = performance.now();
+  silence = 0;
   if (document.hidden) return;
   stream = new EventSource(`ui/api/live?${new URLSearchParams({ subject: viewed })}`);
   stream.onmessage = receive;
 }
 
 function watchOver() {
-  if (performance.now() - Math.max(server.heardAt, connectedAt) > SILENT_MS && !document.hidden) {
+  if (!document.hidden && ++silence > SILENT_SECONDS) {
     server.lost = true;
     for (const [key, row] of rows) rows.set(key, { ...row, summary: doubt(row.summary), conditions: row.conditions?.map(doubt), readyNodes: 0 });
     draw();

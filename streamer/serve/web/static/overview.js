@@ -1,7 +1,7 @@
 "use strict";
 // Every subject at a glance, the worst first.
 
-const PAGE_ROWS = 200;
+const PAGE_ROWS = 50;
 
 function worstFirst([nameA, a], [nameB, b]) {
   return SEVERITY[tone(a.summary)] - SEVERITY[tone(b.summary)] || compareText(nameA, nameB);
@@ -38,10 +38,28 @@ function tally(rows) {
   });
 }
 
+// The worst rows come first, so the rest can wait until they are asked for.
+class Pager {
+  constructor(changed) {
+    Object.assign(this, { changed, limit: PAGE_ROWS });
+  }
+
+  page(rows) {
+    return rows.slice(0, this.limit);
+  }
+
+  button(rows, noun) {
+    const onclick = () => {
+      this.limit *= 4;
+      this.changed();
+    };
+    return rows.length > this.limit && el("p", { class: "empty" }, el("button", { "data-key": "more", onclick }, `Show more of ${plural(rows.length, noun)}`));
+  }
+}
+
 class Overview {
   constructor(changed) {
-    this.limit = PAGE_ROWS;
-    this.changed = changed;
+    this.pager = new Pager(changed);
     this.counts = el("div", { class: "counts" });
     this.list = el("section", { class: "card scrolls" });
     const title = el("div", { class: "title" }, el("h1", { tabindex: -1 }, "Subjects"), this.counts, filterBox("Filter subjects", changed));
@@ -58,14 +76,10 @@ class Overview {
       const why = all.length ? "No subject matches the filter." : "No conditions yet. They appear as soon as there is a PtpConfig or a volume to watch.";
       return refill(this.list, el("p", { class: "empty" }, why));
     }
-    const more = () => {
-      this.limit += PAGE_ROWS;
-      this.changed();
-    };
     refill(
       this.list,
-      el("table", {}, headings("State", "Name", "Kind", "Namespace", "Nodes ready", "Reason", "For", "Message"), el("tbody", {}, shown.slice(0, this.limit).map(subjectRow))),
-      shown.length > this.limit && el("p", { class: "empty" }, el("button", { "data-key": "more", onclick: more }, `Show more of ${plural(shown.length, "subject")}`)),
+      el("table", {}, headings("State", "Name", "Kind", "Namespace", "Nodes ready", "Reason", "For", "Message"), el("tbody", {}, this.pager.page(shown).map(subjectRow))),
+      this.pager.button(shown, "subject"),
     );
   }
 

@@ -2,7 +2,7 @@
 // One clock's offsets: a band from the least to the greatest, and a line for the mean.
 // The scale is logarithmic on both sides of zero, since a clock goes from seconds to nanoseconds.
 
-const PLOT = { width: 1000, height: 60, buckets: 500, gapSeconds: 45 };
+const PLOT = { width: 1000, height: 60, buckets: 500, usualSeconds: 10 };
 
 function nanoseconds(value) {
   const [size, unit] = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]].find(([size]) => Math.abs(value) >= size) ?? [1, "ns"];
@@ -25,12 +25,12 @@ function thinned(points, range) {
 }
 
 // Nothing is drawn across a silence.
-function unbroken(points, range) {
+function unbroken(points) {
   const steps = points.slice(1).map((point, index) => point.at - points[index].at).sort((a, b) => a - b);
-  const usual = steps.length > 2 ? steps[steps.length >> 1] : (range.to - range.from) / PLOT.buckets;
+  const usual = steps.length > 2 ? steps[steps.length >> 1] : PLOT.usualSeconds;
   const runs = [];
   points.forEach((point, index) => {
-    if (!index || point.at - points[index - 1].at > Math.max(PLOT.gapSeconds, 3 * usual)) runs.push([]);
+    if (!index || point.at - points[index - 1].at > 2.5 * usual) runs.push([]);
     runs.at(-1).push(point);
   });
   return runs;
@@ -55,7 +55,7 @@ function offsetRow(name, all, range) {
     "svg:svg",
     { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, preserveAspectRatio: "none", role: "img", "aria-label": `Offsets of ${name}: ${extent}` },
     el("svg:path", { class: "zero", d: `M0,${y(0)}H${PLOT.width}` }),
-    unbroken(points, range).map((run) => [
+    unbroken(points).map((run) => [
       el("svg:polygon", { class: "band", points: `${through(run, "max")} ${through(run.toReversed(), "min")}` }),
       el("svg:polyline", { class: "mean", points: through(run.length > 1 ? run : [run[0], run[0]], "mean") }),
     ]),

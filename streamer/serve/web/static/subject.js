@@ -1,12 +1,13 @@
 "use strict";
 // One subject: its nodes by its conditions, the timeline of the chosen node, and the messages.
 
-// With more columns than this, a healthy cell shows only its mark.
-const WORDY_COLUMNS = 7;
+// Only a fault always gets its word, so that none is pushed out of sight.
+const WORDY_COLUMNS = 9;
+const PLAIN_REASONS = new Set(["Started", "Applied"]);
 
 class SubjectPage {
   constructor(changed, server) {
-    Object.assign(this, { changed, server, ref: place().subject });
+    Object.assign(this, { pager: new Pager(changed), server, ref: place().subject });
     const [, , name] = this.ref.split("/");
     this.heading = el("h1", { tabindex: -1 }, name ?? this.ref);
     this.state = el("div", { class: "counts" });
@@ -29,7 +30,7 @@ class SubjectPage {
     const { subject, summary } = whole ?? {};
     document.title = `${this.heading.textContent} · streamer`;
     refill(this.state, whole && readiness(summary), whole && el("span", { class: "muted" }, subject.kind, subject.namespace && ` in ${subject.namespace}`));
-    this.about.textContent = whole ? [summary?.reason, summary?.message].filter(Boolean).join(": ") : "This subject has no conditions now. It may have been deleted.";
+    this.about.textContent = whole ? summary?.message || summary?.reason || "" : "This subject has no conditions now. It may have been deleted.";
     this.nodes.hidden = !nodes.length;
     this.filter.hidden = nodes.length < 8 && !place().filter;
     refill(this.counts, nodes.length > 1 && tally(nodes.map(([, row]) => row)));
@@ -51,7 +52,8 @@ class SubjectPage {
     const cell = (condition) => {
       if (!condition) return el("td", { class: "muted" }, "–");
       const said = `${condition.status} ${condition.reason}`;
-      const text = wordy || tone(condition) !== "true" ? [el("span", { class: "unseen" }, condition.status), condition.reason] : el("span", { class: "unseen" }, said);
+      const worded = { true: wordy && !PLAIN_REASONS.has(condition.reason), unknown: false }[tone(condition)] ?? true;
+      const text = [el("span", { class: "unseen" }, worded ? condition.status : said), worded && condition.reason];
       return el("td", { title: condition.message ? `${said}: ${condition.message}` : said }, badge(condition, text));
     };
     const row = ([node, { summary, conditions }]) => {
@@ -60,14 +62,15 @@ class SubjectPage {
         "tr",
         { class: node === chosen && "chosen", onclick: (event) => event.target.closest("a") || (location.hash = this.linkTo(node)) },
         el("th", { scope: "row" }, el("a", { href: link({ subject: this.ref, node }), "data-key": node, "aria-current": node === chosen && "true", onclick: (event) => (event.target.href = this.linkTo(node)) }, node)),
-        el("td", {}, readiness(summary)),
+        el("td", {}, tone(summary) === "unknown" ? badge(summary, summary?.reason) : readiness(summary)),
         columns.map(([key]) => cell(held.get(key))),
       );
     };
     const breakable = (type) => type.split(/(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])/).map((word) => [word, el("wbr")]);
     const heads = columns.map(([key, { type }]) => el("span", {}, breakable(type), el("small", {}, names.get(key))));
     const shown = nodes.filter(([node, { summary }]) => passesFilter(node, summary?.reason));
-    refill(this.grid, shown.length ? el("table", {}, headings("Node", "State", ...heads), el("tbody", {}, shown.map(row))) : el("p", { class: "empty" }, "No node matches the filter."));
+    const table = el("table", {}, headings("Node", "State", ...heads), el("tbody", {}, this.pager.page(shown).map(row)));
+    refill(this.grid, shown.length ? table : el("p", { class: "empty" }, "No node matches the filter."), this.pager.button(shown, "node"));
   }
 
   drawPast(node, nodeCount, row) {

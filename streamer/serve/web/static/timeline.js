@@ -5,6 +5,7 @@ const TICK_STEPS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 
 const SHORTEST_RANGE = 1;
 const LONGEST_RANGE = 90 * 86400;
 const DRAG_PIXELS = 6;
+const BRIEF_PIXELS = 4;
 
 function ticks({ from, to }, most) {
   const step = TICK_STEPS.find((step) => (to - from) / step <= most) ?? 2 * TICK_STEPS.at(-1);
@@ -55,9 +56,11 @@ class Timeline {
   draw({ rows, series, range, until, notes = [] }) {
     if (this.pressed) return void (this.postponed = () => this.draw({ rows, series, range, until, notes }));
     Object.assign(this, { range, until, spans: new Map() });
+    const width = this.lanes.clientWidth || 1000;
+    this.trackPixels = width - Math.min(220, 0.36 * width); // As the style sheet has it.
     const names = qualifiers(rows.map((row) => row.condition));
     const plots = [...series].sort(([a], [b]) => compareText(a, b)).map(([name, points]) => offsetRow(name, points, range)).filter(Boolean);
-    const marks = ticks(range, Math.max(3, (this.root.clientWidth || 1000) / 130));
+    const marks = ticks(range, Math.max(2, this.trackPixels / 90));
     const axis = () => el("div", { class: "lane axis", "aria-hidden": "true" }, el("div"), el("div", { class: "track" }, marks.map(({ at, text }) => el("span", { style: { left: this.percent(at) } }, text))));
     const [from, to] = [utc(range.from).slice(0, 19), utc(range.to).slice(0, 19)];
     this.caption.textContent = `${from} to ${from.slice(0, 10) === to.slice(0, 10) ? to.slice(11) : to} UTC`;
@@ -81,21 +84,34 @@ class Timeline {
     return `${(100 * (Math.min(to, Math.max(from, at)) - from)) / (to - from)}%`;
   }
 
+  // Of the brief states that share a few pixels only the worst is drawn, until the range is narrowed.
+  visible(row) {
+    const { from, to } = this.range;
+    const pixel = (at) => (this.trackPixels * (Math.min(to, Math.max(from, at)) - from)) / (to - from);
+    const kept = new Map();
+    for (const span of row.spans) {
+      const end = span.end ?? Math.max(span.start, this.until);
+      if (end < from || span.start > to) continue;
+      const id = `${keyOf(span.condition)}@${span.start.toFixed(3)}${end === span.start ? `:${span.condition.reason}` : ""}`;
+      const pixels = pixel(end) - pixel(span.start);
+      const slot = pixels < BRIEF_PIXELS && id !== this.selected ? Math.floor(pixel(span.start) / BRIEF_PIXELS) : id;
+      const rival = kept.get(slot)?.span.condition;
+      if (!rival || SEVERITY[tone(span.condition)] < SEVERITY[tone(rival)]) kept.set(slot, { span, id, pixels });
+    }
+    return [...kept.values()];
+  }
+
   lane(row, qualifier) {
     const name = `${row.condition.type} ${qualifier}`.trim();
-    const buttons = row.spans.map((span) => {
+    const buttons = this.visible(row).map(({ span, id, pixels }) => {
       const { condition, start } = span;
-      const end = span.end ?? Math.max(start, this.until);
-      if (end < this.range.from || start > this.range.to) return null;
-      const id = `${keyOf(condition)}@${start.toFixed(3)}${span.end === start ? `:${condition.reason}` : ""}`;
       const label = `${name}: ${condition.status} ${condition.reason}, from ${utc(start).slice(0, 19)}`;
-      const width = parseFloat(this.percent(end)) - parseFloat(this.percent(start));
       this.spans.set(id, { span, name });
       return el(
         "button",
         {
-          class: `span ${tone(condition)}${width < 0.4 ? " brief" : ""}`,
-          style: { left: `min(${this.percent(start)}, 100% - 4px)`, width: `${width}%` },
+          class: `span ${tone(condition)}${pixels < BRIEF_PIXELS ? " brief" : ""}`,
+          style: { left: `min(${this.percent(start)}, 100% - ${BRIEF_PIXELS}px)`, width: `${(100 * pixels) / this.trackPixels}%` },
           tabindex: -1,
           title: label,
           "aria-label": label,
@@ -103,7 +119,7 @@ class Timeline {
           "data-key": id,
           onclick: () => this.select(id),
         },
-        el("span", {}, el("b", {}, GLYPHS[tone(condition)]), el("i", {}, condition.reason || condition.status)),
+        pixels > 20 && el("span", {}, GLYPHS[tone(condition)], pixels > 70 && ` ${condition.reason || condition.status}`),
       );
     });
     return el("div", { class: "lane" }, el("div", { class: "name", title: name }, row.condition.type, " ", el("small", {}, qualifier)), el("div", { class: "track" }, buttons));

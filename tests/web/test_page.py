@@ -1,0 +1,147 @@
+"""The page in Chromium, served by a streamer that asks for a token. The last test stops it."""
+
+import re
+import threading
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import expect
+
+from streamer.stack.demo.daemon import Daemon
+from tests.harness import eventually, profile, ptp_config, volume
+
+PROFILE = profile("oc", ptpClockThreshold={"holdOverTimeout": 600})
+REF = "ptpconfigs.ptp.openshift.io/openshift-ptp/followers"
+SCRIPT = "<script>alert(1)</script><img src=x onerror=alert(2)>"
+SETTINGS = {
+    "STREAMER_HTTP_AUTHENTICATION": "token",
+    "STREAMER_PTP_METRICS": "false",
+    "STREAMER_PTP_RELOCK_SECONDS": "0",
+    "STREAMER_PTP_SUMMARY_SECONDS": "1",
+}
+
+
+@pytest.fixture(scope="module")
+def world(stack, start_module_streamer, module_cluster):
+    streamer = start_module_streamer(env=SETTINGS)
+    for name in ("viewer", "stranger"):
+        account = {"name": name, "namespace": "streamer"}
+        module_cluster.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
+    module_cluster.apply(
+        {
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "RoleBinding",
+            "metadata": {"name": "viewer", "namespace": "streamer"},
+            "roleRef": {"kind": "ClusterRole", "name": "streamer-viewer"},
+            "subjects": [{"kind": "ServiceAccount", "name": "viewer", "namespace": "streamer"}],
+        }
+    )
+    module_cluster.apply(ptp_config("followers", PROFILE, label="web"))
+    disk = module_cluster.apply(volume("disk"))
+    daemons = [Daemon(module_cluster.node(f"web-{number}", {"web": ""}), PROFILE) for number in (1, 2)]
+    for daemon in daemons:
+        daemon.apply_profile()
+        daemon.follow()
+    done = threading.Event()
+
+    def tick():
+        while not done.wait(0.25):
+            for daemon in daemons:
+                daemon.tick()
+
+    ticking = threading.Thread(target=tick)
+    ticking.start()
+    yield SimpleNamespace(
+        streamer=streamer, disk=disk, daemons=daemons, token=stack.token("streamer", "viewer")
+    )
+    done.set()
+    ticking.join()
+
+
+@pytest.fixture
+def visit(world, new_page):
+    """The token is given as a person gives it: as the password of the browser's own prompt."""
+    login = {"username": "anyone", "password": world.token}
+    return lambda url=world.streamer.url, **options: new_page(url, http_credentials=login, **options)
+
+
+def test_every_route_needs_the_right_to_read_conditions_and_checks_its_input(world, stack):
+    def get(path, token):
+        return world.streamer.request("GET", path, headers=token and {"Authorization": f"Bearer {token}"})
+
+    stranger = stack.token("streamer", "stranger")
+    for path in (
+        "/",
+        "/ui/app.js",
+        *(f"/ui/api/{name}" for name in ("live", "timeline", "offsets", "event")),
+    ):
+        assert (get(path, None).status, get(path, stranger).status) == (401, 403)
+    assert "default-src 'none'" in get("/", world.token).headers["Content-Security-Policy"]
+    for query in ("", "subject=a&from=nan&to=1", "subject=a&from=1&to=soon"):
+        assert get(f"/ui/api/timeline?{query}", world.token).status == 400
+
+
+def test_a_fault_appears_without_a_reload_and_a_shared_link_shows_its_cause(world, visit):
+    page, elsewhere = visit(), []
+    page.on(
+        "request", lambda request: request.url.startswith(world.streamer.url) or elsewhere.append(request)
+    )
+    expect(page.get_by_role("row", name="followers")).to_contain_text("2 of 2")
+    page.evaluate("window.sameDocument = true")
+    watching = visit(f"{world.streamer.url}/#subject={REF}&node=web-2")
+    expect(watching.get_by_role("img", name="Offsets of ptp4l.0")).to_be_visible()
+
+    world.daemons[1].move_port("FAULTY", "FAULT_DETECTED")
+
+    expect(page.locator("tbody tr").first).to_contain_text(re.compile("Not ready.*followers.*1 of 2.*FAULTY"))
+    expect(watching.locator(".grid tbody tr").first).to_contain_text(re.compile("web-2.*HOLDOVER.*FAULTY"))
+    watching.get_by_role("button", name="PortState: False FAULTY").click()
+    expect(watching.locator(".cause")).to_contain_text("SLAVE to FAULTY on FAULT_DETECTED")
+    watching.get_by_role("button", name="Zoom in").click()
+    shared = visit(watching.url)
+    expect(shared.locator(".cause")).to_contain_text("SLAVE to FAULTY on FAULT_DETECTED")
+    expect(shared.locator(".caption")).to_have_text(watching.locator(".caption").inner_text())
+
+    page.get_by_role("link", name="followers").click()
+    page.get_by_role("link", name="web-1").click()
+    expect(page.get_by_role("heading", name="Timeline of web-1")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_role("heading", name="Timeline of all nodes")).to_be_visible()
+    assert page.evaluate("window.sameDocument") and not elsewhere
+
+
+def test_markup_in_a_message_shows_as_text_and_the_keyboard_reaches_its_cause(world, visit):
+    page = visit(color_scheme="dark")
+    expect(page.get_by_role("link", name="disk")).to_be_visible()
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 19, 26)"
+    page.keyboard.type("/disk")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="disk")).to_be_focused()
+
+    world.streamer.topics.report(world.disk, {"type": "<b>Mounted", "status": "False", "message": SCRIPT})
+
+    expect(page.get_by_role("row", name="<b>Mounted")).to_contain_text(SCRIPT)
+    expect(page.get_by_role("button", name="<b>Mounted: False")).to_be_visible()
+    eventually(lambda: page.keyboard.press("Tab") or page.locator(".span:focus").count())
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(page.locator(".cause")).to_contain_text(SCRIPT)
+    expect(page.locator(".cause")).to_contain_text("condition.reported.v1")
+    assert page.locator("main img, main script").count() == 0
+
+
+def test_nothing_stays_true_once_the_server_is_gone_and_the_page_recovers_by_itself(world, visit):
+    page = visit()
+    row = page.get_by_role("row", name="disk")
+    expect(row).to_contain_text("Available")
+
+    assert world.streamer.stop() == 0
+    expect(page.get_by_role("alert")).to_contain_text("connection to streamer is lost")
+    expect(page.locator(".badge.true")).to_have_count(0)
+    expect(row).to_contain_text("Unknown")
+
+    world.streamer.start()
+    expect(row.locator(".badge.true")).to_be_visible()
+    expect(page.get_by_role("alert")).to_be_hidden()
