@@ -42,6 +42,12 @@ def stop(process):
 
 
 @pytest.fixture
+def streamer(start_streamer):
+    """The follower's port shows only in a message, whose change would otherwise wait half a minute."""
+    return start_streamer(env={"STREAMER_API_MESSAGE_GAP_SECONDS": "1"})
+
+
+@pytest.fixture
 def undo():
     with ExitStack() as stack:
         yield stack
@@ -112,4 +118,4 @@ def test_link_down_link_up_and_a_stopped_grandmaster_show(wire, undo, cluster, s
 
 
 if __name__ == "__main__":
-    sys.exit(pytest.main([__file__, "-s", *sys.argv[1:]]))
+    sys.exit(pytest.main([__file__, "-s", "--assert=plain", *sys.argv[1:]]))

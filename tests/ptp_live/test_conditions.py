@@ -11,7 +11,6 @@ from streamer.stack.layout import PTP_NAMESPACE
 from tests.harness import consistently, entries, entry, eventually, profile, ptp_config, summary, unique
 from tests.ptp_live.daemon import locked, metrics, offset, port, process_status
 
-EXPIRY_SECONDS = 6
 # A grandmaster that only serves: it logs when something changes, and is otherwise quiet.
 SERVING = {"ptp4lOpts": "-2", "ptp4lConf": "[ens1f0]\nmasterOnly 1\n[global]\n"}
 SERVES = (process_status(True), port("LISTENING", "MASTER"))
@@ -19,7 +18,8 @@ SERVES = (process_status(True), port("LISTENING", "MASTER"))
 
 @pytest.fixture(scope="module")
 def streamer(start_module_streamer):
-    return start_module_streamer(config={"ptp": {"expiry_seconds": EXPIRY_SECONDS, "metrics_seconds": 1}})
+    quick = {"ptp": {"expiry_seconds": 6, "metrics_seconds": 1}, "kafka": {"session_seconds": 6}}
+    return start_module_streamer(config=quick)
 
 
 def clock(cluster, name=None, sidecar=False, **fields):

@@ -1,6 +1,5 @@
 """Conditions under each kind of PtpConfig CRD, before and after `streamer ptp extend-crd`."""
 
-import asyncio
 import json
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 from streamer import StreamerError, upsert_ptp_condition
 from streamer.adapters.ptp_crd import extension_patch
 from streamer.stack.layout import PTP_NAMESPACE
-from tests.harness import entries, entry, eventually, ptp_config, summary, unique
+from tests.harness import entry, eventually, ptp_config, summary, unique
 from tests.ptp_live.crds import REAL, crd_like, install, real_crd, restore
 from tests.ptp_live.daemon import locked, process_status
 
@@ -35,11 +34,11 @@ async def test_conditions_are_in_the_right_place_as_the_crd_changes(crd, cluster
         own, report = cluster.get(config), cluster.report(config)
         with_entries, with_summary = (report, own) if kind == "operator" else (own, report)
         assert entry(with_entries, "PTP4lRunning", status=status)
-        return summary(with_summary)["status"] == status if summary(with_summary) else False
+        return (summary(with_summary) or {}).get("status") == status
 
     def as_extended():
         own = cluster.get(config)
-        assert entry(own, "PTP4lRunning", status="True")["lastTransitionTime"] if entries(own) else False
+        assert "lastTransitionTime" in (entry(own, "PTP4lRunning", status="True") or {})
         return summary(own) and summary(own)["status"] == "True" and cluster.report(config) is None
 
     def upsert(type_):
@@ -72,7 +71,7 @@ async def test_conditions_are_in_the_right_place_as_the_crd_changes(crd, cluster
         "conditions": [plugin | {"lastTransitionTime": "2025-09-08T10:12:06Z"}],
     }
     cluster.replace_status(config, theirs)
-    await asyncio.to_thread(eventually, as_extended)
+    eventually(as_extended)
     status = cluster.get(config)["status"]
     assert status["matchList"] == theirs["matchList"]
     assert theirs["conditions"][0] in status["conditions"]

@@ -93,9 +93,10 @@ async def test_a_quiet_log_that_was_rotated_is_no_gap_while_its_stream_works(fol
     async with follow.owner():
         await follow.says(1)
         await follow.streaming()
+        await follow.says(2)
         follow.node.rotate_log()
         await asyncio.sleep(2)  # Several probes find the file empty.
-        await follow.says(2)
+        await follow.says(3)
     assert follow.states == ["readable"]
 
 
