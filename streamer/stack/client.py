@@ -23,6 +23,11 @@ class ApiError(StreamerError):
         self.status = status
 
 
+def _encode(body: Any) -> bytes:
+    """A manifest read from YAML may hold what JSON lacks, such as numbers for keys."""
+    return orjson.dumps(body, default=str, option=orjson.OPT_NON_STR_KEYS)
+
+
 class Client:
     """Keeps one connection for each thread."""
 
@@ -39,7 +44,7 @@ class Client:
         target = f"{path}?{urlencode(query)}" if query else path
         connection = self._connection()
         try:
-            connection.request(method, target, None if body is None else orjson.dumps(body), headers)
+            connection.request(method, target, None if body is None else _encode(body), headers)
             response = connection.getresponse()
             raw = response.read()
         except BaseException as error:
