@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -17,6 +18,8 @@ from streamer.kafka.workarounds import without_stray_cancel
 from streamer.settings.groups import Kafka
 
 log = structlog.get_logger()
+
+_LOGIN_CHECK_SECONDS = 5
 
 
 class NotOwner(Exception):
@@ -48,7 +51,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             await asyncio.sleep(1)
 
     async def _take_part(self) -> None:
-        session = self._settings.session_seconds
+        session, login = self._settings.session_seconds, clients.connection(self._settings)
         async with clients.consumer(
             self._settings,
             group_id=self._topics.group,
@@ -60,8 +63,18 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         ) as consumer:
             self._consumer = consumer
             consumer.subscribe([self._topics.events, self._topics.facts], listener=self)
-            while True:
-                await consumer.getmany(timeout_ms=60_000)  # All is paused: this only surfaces errors.
+            # aiokafka would retry for ever with a password or a certificate that has been replaced.
+            while not self._replaced(login):
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LOGIN_CHECK_SECONDS):
+                        await consumer.getmany(timeout_ms=60_000)  # All is paused: this only surfaces errors.
+            log.info("Kafka's credentials have changed; joining again")
+
+    def _replaced(self, login: dict[str, Any]) -> bool:
+        try:
+            return clients.connection(self._settings) != login
+        except StreamerError:
+            return False  # A file is only half replaced.
 
     def on_partitions_revoked(self, revoked: object) -> None:
         """Every rebalance revokes all. Workers go on meanwhile: most come back, and the rest are fenced."""

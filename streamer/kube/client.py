@@ -1,6 +1,7 @@
 """Requests to the API server, in plain JSON, each with a deadline."""
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -49,6 +50,14 @@ class ApiError(StreamerError):
         )
         wait = min(float(retry_after), 60) if retry_after.isdecimal() else 0
         return cls(status, f"the API server answered {status}: {message}{hint}", details, wait)
+
+
+def _describe(failure: Exception) -> str:
+    if isinstance(failure, TimeoutError):
+        return "no answer in time"
+    if isinstance(failure, aiohttp.ClientConnectorError) and not isinstance(failure, aiohttp.ClientSSLError):
+        return os.strerror(failure.errno) if failure.errno and failure.errno > 0 else str(failure.strerror)
+    return str(failure)
 
 
 class KubeClient:
@@ -147,7 +156,7 @@ class KubeClient:
                 if not (error.status == 401 and may_renew and await self._renewed()):
                     raise error
         except (aiohttp.ClientError, TimeoutError) as failure:
-            cause = "no answer in time" if isinstance(failure, TimeoutError) else str(failure)
+            cause = _describe(failure)
             raise ApiError(0, f"cannot reach the API server at {self.credentials.server}: {cause}") from None
 
     async def request(

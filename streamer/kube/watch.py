@@ -65,7 +65,7 @@ class Watcher:
         self._selectors: Params = {name: selector for name, selector in selectors.items() if selector}
         self._log = log.bind(resource=watch.resource.name, namespace=watch.namespace)
         self._backoff = Backoff(longest=2)
-        self._said = ""
+        self._said: int | None = None
         self._missing = 0
         self.failing_since: float | None = None
 
@@ -155,14 +155,15 @@ class Watcher:
                 sink.advanced(version)
 
     def _healthy(self) -> None:
-        if self._said:
+        if self._said is not None:
             self._log.info("watching again")
-        self._said, self._missing, self.failing_since = "", 0, None
+        self._said, self._missing, self.failing_since = None, 0, None
         self._sink.watching()
 
-    def _say(self, level: str, text: str) -> None:
-        if text != self._said:
-            self._said = text
+    def _say(self, level: str, text: str, status: int) -> None:
+        """Once for each kind of failure, however its wording varies."""
+        if status != self._said:
+            self._said = status
             getattr(self._log, level)(text)
 
     async def _recover(self, error: ApiError) -> None:
@@ -175,13 +176,14 @@ class Watcher:
             return
         why = await self._why_unavailable(error)
         if why == "absent" or (why and self._watch.optional):
-            self._say("info", "this kind is not installed; waiting for it" if why == "absent" else str(error))
+            text = "this kind is not installed; waiting for it" if why == "absent" else str(error)
+            self._say("info", text, error.status)
             self.failing_since = None
             await self._sink.unavailable(why)
             self._missing += 1
             await asyncio.sleep(_ABSENT_SECONDS if self._missing < 60 else 6 * _ABSENT_SECONDS)
             return
-        self._say("warning", f"cannot watch: {error}")
+        self._say("warning", f"cannot watch: {error}", error.status)
         self.failing_since = self.failing_since or time.monotonic()
         await asyncio.sleep(max(error.retry_after, self._backoff.next()))
 

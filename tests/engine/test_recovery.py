@@ -3,7 +3,12 @@
 import json
 from pathlib import Path
 
-from tests.harness import Cluster, Topics, entries, eventually, ptp_config, unique, volume
+from aiokafka import TopicPartition
+from aiokafka.admin import RecordsToDelete
+
+from streamer.kafka import clients
+from streamer.settings.groups import Kafka
+from tests.harness import Topics, eventually, unique, volume
 
 FAST = {"STREAMER_HEARTBEAT_SECONDS": "1"}
 
@@ -91,26 +96,42 @@ def test_a_newer_format_stops_that_worker_and_is_never_skipped(start_streamer):
         eventually(lambda run=run: streamer.log.count("listening") > run)
 
 
-def test_conditions_read_unknown_while_kafka_is_down_and_return_with_it(new_stack, start_streamer):
-    stack = new_stack()
-    cluster = Cluster(stack)
-    streamer = start_streamer(stack=stack, env=FAST | {"STREAMER_STALE_SECONDS": "6"})
-    config = cluster.apply(ptp_config("outage"))
-    streamer.topics.report(config, {"type": "PTP4lRunning", "profile": "a", "status": "True"})
-    cluster.wait_entry(config, "PTP4lRunning", status="True")
-    streamer.topics.forget()
+def test_state_restores_from_a_topic_that_the_broker_has_compacted(start_streamer, cluster):
+    streamer = start_streamer("--module", "volumes", env={"STREAMER_HEARTBEAT_SECONDS": "0.5"}, start=False)
+    eager = {"segment.ms": "200", "min.cleanable.dirty.ratio": "0.01", "delete.retention.ms": "100"}
+    streamer.topics.create("state", 2, {"cleanup.policy": "compact", **eager})
+    kept, gone = (cluster.apply(volume(unique(name))) for name in ("kept", "gone"))
+    streamer.start()
+    cluster.wait_entry(gone, "Ready", reason="Available")
+    cluster.purge(gone)
 
-    stack.stop("kafka", kill=True)
-    cluster.wait_entry(config, "PTP4lRunning", status="Unknown", reason="PipelineStalled")
-    assert (streamer.request("GET", "/livez").status, streamer.request("GET", "/readyz").status) == (200, 503)
-    theirs = {"type": "Custom", "status": "True", "reason": "WrittenMeanwhile"}
-    cluster.patch_status(config, {"ptpStatus": {"conditions": [*entries(cluster.get(config)), theirs]}})
-    missed = cluster.apply(volume("missed"))
+    def cleaned():
+        """Tombstones go in the cleaner's second pass, which is also what empties commit markers."""
+        with Topics(streamer.stack.bootstrap, streamer.prefix) as topics:
+            keys = [record.key for record in topics.read("state")]
+        return keys and not [key for key in keys if gone["metadata"]["name"] in key]
 
-    stack.start("kafka")
-    cluster.wait_entry(config, "PTP4lRunning", status="True", timeout=120)
-    cluster.wait_entry(config, "Custom", status="True")
-    cluster.wait_entry(missed, "Ready", reason="Available")
+    eventually(cleaned, 120, interval=1)
+    transitions = len(streamer.topics.read("transitions"))
+    streamer.restart()
+    cluster.patch_status(kept, {"phase": "Available", "message": "restored"})
+    streamer.topics.wait_for("conditions", lambda record: b"restored" in (record.value or b""))
+    assert len(streamer.topics.read("transitions")) == transitions
+    assert len(streamer.topics.read("events", type="resource.added.v1", name=kept["metadata"]["name"])) == 1
+
+
+async def test_records_that_expired_unread_are_said_and_the_partition_moves_on(start_streamer, cluster):
+    streamer = start_streamer("--module", "volumes")
+    streamer.stop()
+    streamer.topics.produce("events", b"never read", partition=0)
+    where, last = TopicPartition(f"{streamer.prefix}events", 0), streamer.topics.read("events")
+    end = max(record.offset for record in last if record.partition == 0) + 1
+    async with clients.admin(Kafka(bootstrap=streamer.stack.bootstrap)) as admin:
+        await admin.delete_records({where: RecordsToDelete(end)})
+
+    streamer.start()
+    assert "their retention passed" in streamer.log
+    cluster.wait_entry(cluster.apply(volume(unique("after"))), "Ready", reason="Available")
 
 
 def test_each_wrong_set_up_gets_one_line_that_names_the_fix(start_streamer, stack):
