@@ -111,7 +111,8 @@ class Selection:
                         for item in items or ()
                     }
         except StreamerError as error:
-            raise StreamerError(f"-l needs the cluster, which holds the labels: {error}") from None
+            hint = ", or name the kind that you mean" if getattr(error, "status", 0) == 403 else ""
+            raise StreamerError(f"-l needs the cluster, which holds the labels: {error}{hint}") from None
 
 
 def _complete(context: click.Context, _: click.Parameter, start: str) -> list[str]:

@@ -6,9 +6,10 @@ import json
 import pytest
 
 from streamer.errors import StreamerError
+from streamer.kafka import follow
 from streamer.kafka.current import LiveCurrent, read_current
 from streamer.settings.groups import Kafka
-from tests.harness import Topics, unique
+from tests.harness import Topics, eventually, unique
 
 REF = "ptpconfigs.ptp.openshift.io/ptp/"
 
@@ -77,4 +78,39 @@ async def test_a_live_view_forgets_a_topic_that_was_deleted_and_made_again(topic
         await becomes(view, {(name, None): ["True"] for name in "xyz"})
         assert heard[:3] == [("old", True), ("old", True), ("old", False)]
     finally:
+        await view.close()
+
+
+async def test_followers_say_when_kafka_is_away_and_then_go_on_with_nothing_lost_or_repeated(
+    stack, topics, monkeypatch
+):
+    monkeypatch.setattr(follow, "_IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(follow, "_PROBE_SECONDS", 1)
+    topics.create("conditions")
+    publish(topics, "before", "True")
+    settings = Kafka(bootstrap=topics.bootstrap, prefix=topics.prefix)
+    view, offsets, warnings = LiveCurrent(settings), [], []
+
+    async def tail():
+        async for records in follow.keep_following(
+            settings, f"{topics.prefix}conditions", {}, warnings.append
+        ):
+            offsets.extend(record.offset for record in records)
+
+    tailing, broker = asyncio.create_task(tail()), stack.processes.find("kafka")
+    try:
+        await view.ready()
+        await asyncio.to_thread(eventually, lambda: offsets)
+        broker.suspend()
+        await asyncio.to_thread(eventually, lambda: view.error and warnings)
+        assert statuses(view) == {("before", None): ["True"]}
+        broker.resume()
+        await asyncio.to_thread(publish, topics, "after", "True")
+
+        await becomes(view, {("before", None): ["True"], ("after", None): ["True"]})
+        await asyncio.to_thread(eventually, lambda: offsets == [0, 1])
+    finally:
+        broker.resume()
+        tailing.cancel()
+        await asyncio.wait([tailing])
         await view.close()

@@ -102,12 +102,13 @@ def test_status_lists_the_worst_first_with_each_node_and_the_heartbeat(world, ru
 
 def test_status_chooses_subjects_and_exits_as_a_script_needs(run):
     of_config = {("gm", None): "False", ("gm", "cli-1"): "True", ("gm", "cli-2"): "False"}
-    assert summaries(run("status", "-ojson", "-l", "site in (east)")) == of_config
+    assert summaries(run("status", "-ojson", "ptpconfig", "-l", "site in (east)")) == of_config
     assert summaries(run("status", "-ojson", "-n", "openshift-ptp", "--check", code=3)) == of_config
     assert summaries(run("status", "-ojson", "--node", "cli-1", "--check")) == {("gm", "cli-1"): "True"}
     assert summaries(run("status", "-ojson", "pv/disk", "--check")) == {("disk", None): "True"}
-    assert run("status", "-ojson", "-l", "site=west", "--check", code=3).stdout.strip() == "[]"
+    assert run("status", "-ojson", "pv", "-l", "site=west", "--check", code=3).stdout.strip() == "[]"
     assert "no conditions for ptpconfig/typo" in run("status", "ptpconfig/typo", code=1).stderr
+    assert "name the kind" in run("status", "-l", "site", code=1).stderr  # It may not list namespaces.
     assert "cannot read 'a b'" in run("status", "-l", "a b", code=1).stderr
     assert "in the future" in run("status", "--at", "2999-01-01", code=2).stderr
 

@@ -27,7 +27,7 @@ def promtool(*arguments, input=None):
 
 
 def check_firing(folder, series, firing, step, rules=None, over="1s"):
-    """Runs `promtool test rules`. `firing` gives, by time, every alert that fired just then, as (name, node)."""
+    """`firing` gives, by time, every alert that fired in the `over` before it, as (name, node)."""
     (folder / "rules.yaml").write_text(yaml.safe_dump(rules or rule_file()))
     checks = [
         {

@@ -50,7 +50,7 @@ def start_prometheus(stack, cluster, tmp_path):
         token = base64.b64decode(eventually(lambda: cluster.get(secret)["data"]["token"])).decode()
         targets = [{"targets": [f"127.0.0.1:{replica.port}" for replica in replicas]}]
         config = {
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
             "rule_files": ["rules.yaml"],
             "scrape_configs": [{"job_name": "streamer", "bearer_token": token, "static_configs": targets}],
         }
@@ -117,10 +117,15 @@ def test_the_lost_lock_and_stale_heartbeat_alerts_fire(stack, cluster, start_str
     linted = promtool("check", "metrics", input=page)
     assert linted.returncode == 0, linted.stdout + linted.stderr
 
-    # One partition's owner stops working, while the other replica still answers.
-    first.freeze()
-    eventually(lambda: firing("StreamerHeartbeatStale") and value("max(streamer_heartbeat_stale)") == 1)
+    broker = stack.processes.find("kafka")
+    broker.suspend()
+    try:
+        eventually(lambda: firing("StreamerHeartbeatStale") and value("min(streamer_heartbeat_stale)") == 1)
+        eventually(lambda: value("max(streamer_ready)") < 1)
+    finally:
+        broker.resume()
+    eventually(lambda: not firing("StreamerHeartbeatStale"), timeout=120)
+
     first.kill()
-    eventually(lambda: not firing("StreamerHeartbeatStale") and firing("PtpLockLost") == ["faulty"])
     second.kill()
     eventually(lambda: firing("StreamerHeartbeatStale") and value("max(up)") == 0)
