@@ -1,4 +1,4 @@
-"""TLS, mutual TLS, SCRAM and ACLs on the real broker, and a token that is rotated."""
+"""TLS, mutual TLS, SCRAM and ACLs on the real broker, and credentials that are renewed."""
 
 import asyncio
 import base64
@@ -40,6 +40,14 @@ async def grant_the_strimzi_examples_acls(port):
     broker.close()
 
 
+def plain_login(password):
+    module = "org.apache.kafka.common.security.plain.PlainLoginModule"
+    return {
+        "listener.name.plain.sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.plain.plain.sasl.jaas.config": f'{module} required user_client="{password}";',
+    }
+
+
 @pytest.fixture(scope="module")
 def secured(new_module_stack, tmp_path_factory):
     """A stack, and the folder of the CA that its broker and clients use."""
@@ -59,10 +67,16 @@ def secured(new_module_stack, tmp_path_factory):
             "org.apache.kafka.common.security.scram.ScramLoginModule required;"
         ),
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        "super.users": "User:ANONYMOUS;User:CN=client",
+        "super.users": "User:ANONYMOUS;User:CN=client;User:client",
+        **plain_login("first"),
     }
     options = Options(
-        listeners={"tls": Listener("SSL"), "mtls": Listener("SSL"), "scram": Listener("SASL_SSL")},
+        listeners={
+            "tls": Listener("SSL"),
+            "mtls": Listener("SSL"),
+            "scram": Listener("SASL_SSL"),
+            "plain": Listener("SASL_SSL"),
+        },
         kafka_properties=properties,
         kafka_format_arguments=("--add-scram", f"SCRAM-SHA-512=[name=streamer,password={PASSWORD}]"),
     )
@@ -76,9 +90,9 @@ def variables(stack, listener, **settings):
     return {f"STREAMER_KAFKA_{name.upper()}": value for name, value in settings.items()}
 
 
-def assert_a_volume_gets_its_condition(stack):
+def assert_a_volume_gets_its_condition(stack, timeout=60):
     cluster = Cluster(stack)
-    cluster.wait_entry(cluster.apply(volume(unique("disk"))), "Ready", reason="Available")
+    cluster.wait_entry(cluster.apply(volume(unique("disk"))), "Ready", timeout, reason="Available")
     cluster.close()
 
 
@@ -188,3 +202,20 @@ def test_a_rotated_token_file_is_picked_up_when_the_old_token_ends(secured, star
 
     assert_a_volume_gets_its_condition(stack)
     assert old not in replica.log
+
+
+def test_a_renewed_password_needs_no_restart(secured, start_streamer, tmp_path):
+    stack, keys = secured
+    file = tmp_path / "password"
+    file.write_text("first")
+    login = {"sasl_mechanism": "PLAIN", "username": "client", "password_file": file}
+    start_streamer(stack=stack, env=variables(stack, "plain", ca_file=keys / "ca.crt", **login))
+
+    options = stack.layout.load().options
+    options.kafka_properties.update(plain_login("second"))
+    stack.configure(options)
+    stack.stop("kafka")
+    file.write_text("second")
+    stack.start("kafka")
+
+    assert_a_volume_gets_its_condition(stack, timeout=120)
