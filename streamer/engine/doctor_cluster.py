@@ -8,6 +8,7 @@ from streamer.engine.doctor_kafka import look_at_the_log
 from streamer.engine.doctor_permissions import check_permissions
 from streamer.engine.doctor_result import Result, count, some
 from streamer.engine.lease import lease_name, read_heartbeat
+from streamer.engine.permissions import has_own_status
 from streamer.kube.client import ApiError, KubeClient
 from streamer.kube.schema import field_schema, status_schema
 from streamer.model.module import Module, SubjectKind
@@ -39,7 +40,7 @@ class ClusterChecks:
 
     async def crds(self) -> list[Result]:
         kinds = [_REPORTS, *(kind for module in self._modules for kind in module.subjects)]
-        return [await self._crd(kind) for kind in kinds if kind.standard or kind.entries_path]
+        return [await self._crd(kind) for kind in kinds if has_own_status(kind)]
 
     async def _crd(self, kind: SubjectKind) -> Result:
         resource = kind.resource
@@ -53,7 +54,7 @@ class ClusterChecks:
         paths = [path for path in (kind.entries_path, ("conditions",) if kind.standard else ()) if path]
         lacking = [".".join(("status", *path)) for path in paths if field_schema(schema, path) is None]
         if not lacking:
-            return Result("crds", "ok", f"{resource.name} has our fields")
+            return Result("crds", "ok", f"{resource.name} {'has our fields' if paths else 'is installed'}")
         message = f"{resource.name} lacks {' and '.join(lacking)}"
         if kind.report == "never":
             return Result("crds", "failed", message, _APPLY if kind is _REPORTS else "upgrade that CRD")
