@@ -15,13 +15,14 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 import aiohttp
 import msgspec
 import structlog
-from yarl import URL
 
 from streamer.adapters.keeper import Host, Keeper
+from streamer.adapters.ptp_proxy_api import ProxyApi, ProxyFailure, new_session
 from streamer.adapters.ptp_proxy_events import RESOURCES, NotAnEvent, read_event
 from streamer.kube.pacing import Backoff
 from streamer.modules.ptp.intents import SubscribeProxy
@@ -30,27 +31,14 @@ from streamer.modules.ptp.options import Options
 
 log = structlog.get_logger()
 
-_BASE = "/api/ocloudNotifications/v2"
-_CALL_SECONDS = 5
 # The proxy waits 2 s for an answer, and all its other subscribers wait with it.
 _PUSH_SECONDS = 0.5
 _LEAVE_SECONDS = 1
 _RENEW_SECONDS = 30
 _LEAST_GAP_SECONDS = 0.2
-_MAX_ANSWER_BYTES = 4 << 20
 # Most nodes have no GNSS and no SyncE, so what had no value is asked for less often.
 _ALWAYS_ASKED = ("lock-state", "os-clock-sync-state")
 _THOROUGH_EVERY = 6
-
-
-class _Failure(Exception):
-    """Its text names the cause."""
-
-
-class _Listed(msgspec.Struct, rename="pascal"):
-    resource_address: str = ""
-    endpoint_uri: str = ""
-    subscription_id: str = ""
 
 
 class ProxyKeeper(Keeper[SubscribeProxy]):
@@ -60,16 +48,16 @@ class ProxyKeeper(Keeper[SubscribeProxy]):
         super().__init__(host, options)
         self._session: aiohttp.ClientSession | None = None
         self._clients: dict[str, _Client] = {}
+        self._apis: WeakValueDictionary[tuple[str, int], ProxyApi] = WeakValueDictionary()
 
     async def keep(self, intent: SubscribeProxy) -> None:
         if not self.options.callback_url:
             return
-        self._session = self._session or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(total=_CALL_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
-        client = self._clients[intent.key] = _Client(self.host, self.options, self._session, intent)
+        self._session = self._session or new_session()
+        # The daemon's next run shares the proxy with the one that is being released.
+        where = intent.host, intent.port
+        api = self._apis.get(where) or self._apis.setdefault(where, ProxyApi(self._session, *where))
+        client = self._clients[intent.key] = _Client(self.host, self.options, api, intent)
         callbacks = self.host.services.callbacks
         callbacks[client.secret] = client.take
         try:
@@ -91,11 +79,8 @@ class ProxyKeeper(Keeper[SubscribeProxy]):
 class _Client:
     """Of one proxy."""
 
-    def __init__(
-        self, host: Host, options: Options, session: aiohttp.ClientSession, intent: SubscribeProxy
-    ) -> None:
-        self._host, self._options, self._session, self._intent = host, options, session, intent
-        self._base = URL.build(scheme="http", host=intent.host, port=intent.port, path=_BASE)
+    def __init__(self, host: Host, options: Options, api: ProxyApi, intent: SubscribeProxy) -> None:
+        self._host, self._options, self._api, self._intent = host, options, api, intent
         # Every replica of this installation, and nobody else, starts the last step of its URL with this.
         context, prefix = host.services.context, host.services.settings.kafka.prefix
         installation = f"{context.cluster_uid} {context.namespace} {prefix}"
@@ -117,7 +102,7 @@ class _Client:
             try:
                 thorough = self._renewed_at is None or turn % _THOROUGH_EVERY == 0
                 await self._poll(await self._subscribe(thorough), thorough)
-            except _Failure as failure:
+            except ProxyFailure as failure:
                 self._failed(str(failure))
                 await backoff.wait()
                 continue
@@ -133,7 +118,8 @@ class _Client:
         except NotAnEvent:
             return 400
         # The proxy lists our URL to anyone who asks, so a call from elsewhere only makes us ask it.
-        if values and self._renewed_at is not None and self._is_the_proxy(peer):
+        believed = comes_from(peer, self._intent.host, self._options.proxy_networks)
+        if values and believed and self._renewed_at is not None:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PUSH_SECONDS):
                     await self._host.room()
@@ -146,46 +132,32 @@ class _Client:
 
     async def leave(self) -> None:
         """Each call to an address that has gone would hold up the proxy's other subscribers."""
-        with suppress(_Failure, TimeoutError):
+        with suppress(ProxyFailure, TimeoutError):
             async with asyncio.timeout(_LEAVE_SECONDS):
-                ours = [each for each in await self._listed() if each.endpoint_uri == self._endpoint]
-                await asyncio.gather(*map(self._unsubscribe, ours))
-
-    def _is_the_proxy(self, peer: str) -> bool:
-        try:
-            caller, proxy = ipaddress.ip_address(peer), ipaddress.ip_address(self._intent.host)
-        except ValueError:
-            return False
-        if caller == proxy or (caller.is_loopback and proxy.is_loopback):
-            return True
-        return any(caller in network for network in self._options.proxy_networks)
+                for each in await self._api.subscriptions():
+                    if each.endpoint_uri == self._endpoint:
+                        await self._api.unsubscribe(each)
 
     def _address(self, resource: str) -> str:
         return f"/cluster/node/{self._intent.daemon.node}{RESOURCES[resource].path}"
 
     async def _subscribe(self, thorough: bool) -> list[str]:
         """Gives the resources that we are subscribed to."""
-        listed = await self._listed()
+        listed = await self._api.subscriptions()
         for each in listed:
             if each.endpoint_uri != self._endpoint and f"/callbacks/{self._mark}" in each.endpoint_uri:
-                await self._unsubscribe(each)
+                await self._api.unsubscribe(each)
         held = {each.resource_address for each in listed if each.endpoint_uri == self._endpoint}
         resources = []
         for resource in RESOURCES:
             if (address := self._address(resource)) not in held:
                 if not (thorough or not held or resource in self._asked()):
                     continue
-                wanted = {"ResourceAddress": address, "EndpointUri": self._endpoint}
-                status, _ = await self._call("POST", "subscriptions", wanted)
-                if status == 404:  # An older proxy has no SyncE.
+                if not await self._api.subscribe(address, self._endpoint):
                     continue
-                if status not in (201, 409):
-                    raise _Failure(
-                        f"it answered {status} to a subscription; check that it can reach ptp.callback_url"
-                    )
             resources.append(resource)
         if not resources:
-            raise _Failure("it offers no PTP events")
+            raise ProxyFailure("it offers no PTP events")
         return resources
 
     def _asked(self) -> set[str]:
@@ -193,8 +165,10 @@ class _Client:
 
     async def _poll(self, resources: list[str], thorough: bool) -> None:
         asked = [resource for resource in resources if thorough or resource in self._asked()]
-        pushes = self._pushes.copy()
-        answers = {resource: await self._current_state(resource) for resource in asked}
+        pushes, node = self._pushes.copy(), self._intent.daemon.node
+        answers = {
+            resource: await self._api.current_state(self._address(resource), node) for resource in asked
+        }
         # What was pushed meanwhile may be newer than the answer.
         answers = {name: values for name, values in answers.items() if pushes[name] == self._pushes[name]}
         now = {_key(value): value for values in answers.values() for value in values}
@@ -213,17 +187,6 @@ class _Client:
             self._observe(Source("proxy", "readable"))
         if renew:
             self._renewed_at, self._failure = time.monotonic(), None
-
-    async def _current_state(self, resource: str) -> list[ProxyValue]:
-        status, body = await self._call("GET", f"{self._address(resource)[1:]}/CurrentState")
-        if status == 404:
-            return []
-        if status != 200:
-            raise _Failure(f"it answered {status} for its current state")
-        try:
-            return read_event(body, self._intent.daemon.node)
-        except NotAnEvent as error:
-            raise _Failure(f"its current state cannot be read: {error}") from None
 
     def _tell(self, values: Sequence[ProxyValue], lost: Sequence[tuple[Any, str]] = ()) -> None:
         before = set(self._values)
@@ -244,36 +207,14 @@ class _Client:
             self._observe(Source("proxy", "unreadable", cause))
         self._failure, self._renewed_at = cause, None
 
-    async def _listed(self) -> list[_Listed]:
-        status, body = await self._call("GET", "subscriptions")
-        if status == 404:
-            raise _Failure('it has no v2 API; set ptpEventConfig.apiVersion to "2.0"')
-        if status == 200:
-            with suppress(msgspec.DecodeError, UnicodeDecodeError):
-                found: list[_Listed] | None = msgspec.json.decode(body, type=list[_Listed] | None)
-                return found or []
-        raise _Failure(f"it answered {status}, with no list of subscriptions")
 
-    async def _unsubscribe(self, listed: _Listed) -> None:
-        # With no id, this would be the call that deletes everyone's.
-        if listed.subscription_id.replace("-", "").isalnum():
-            await self._call("DELETE", f"subscriptions/{listed.subscription_id}")
-
-    async def _call(self, method: str, path: str, body: object = None) -> tuple[int, bytes]:
-        try:
-            async with self._session.request(
-                method, self._base / path, json=body, allow_redirects=False
-            ) as got:
-                content = bytearray()
-                async for chunk in got.content.iter_any():
-                    content += chunk
-                    if len(content) > _MAX_ANSWER_BYTES:
-                        raise _Failure(f"its answer is over {_MAX_ANSWER_BYTES >> 20} MiB")
-                return got.status, bytes(content)
-        except TimeoutError:
-            raise _Failure(f"no answer within {_CALL_SECONDS} s") from None
-        except aiohttp.ClientError:
-            raise _Failure(f"the connection to {self._base.host}:{self._base.port} fails") from None
+def comes_from(peer: str, node: str, networks: Sequence[Any]) -> bool:
+    try:
+        caller, proxy = ipaddress.ip_address(peer), ipaddress.ip_address(node)
+    except ValueError:
+        return False
+    same_host = caller == proxy or (caller.is_loopback and proxy.is_loopback)
+    return same_host or any(caller in network for network in networks)
 
 
 def _key(value: ProxyValue) -> tuple[Any, str]:

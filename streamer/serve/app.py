@@ -1,6 +1,7 @@
 """The HTTP server. A route needs the right to read conditions unless it is given another."""
 
 import asyncio
+import logging
 import os
 import ssl
 from collections.abc import AsyncIterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import structlog
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler, Middleware
 
 from streamer.engine.runtime import Runtime
@@ -24,6 +26,12 @@ from streamer.serve.web import routes as page
 log = structlog.get_logger()
 
 _CERTIFICATE_CHECK_SECONDS = 30
+_KEEP_ALIVE_SECONDS = 120
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a request that it cannot parse with the line at fault, which may hold a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 @asynccontextmanager
@@ -31,8 +39,13 @@ async def serve(runtime: Runtime) -> AsyncIterator[None]:
     """Listens while it is entered. Enter it before the engine starts."""
     options = runtime.services.settings.group("http", Http)
     tls = _tls(options.cert_file, options.key_file) if options.cert_file else None
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     runner = web.AppRunner(
-        _application(runtime, options), access_log=None, shutdown_timeout=1, auto_decompress=False
+        _application(runtime, options),
+        access_log=None,
+        shutdown_timeout=1,
+        auto_decompress=False,
+        keepalive_timeout=_KEEP_ALIVE_SECONDS,
     )
     await runner.setup()
     renewal = asyncio.create_task(_renew_certificate(tls, options)) if tls else None

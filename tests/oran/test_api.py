@@ -1,6 +1,7 @@
 """The O-RAN API of one running replica, with a node whose log drives the clock."""
 
 import json
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -171,6 +172,13 @@ def test_a_wrong_request_gets_its_cause_and_changes_nothing(replica, root, subsc
         answer = replica.request("POST", f"{BASE}/subscriptions", body)
         assert (answer.status, cause in json.loads(answer.text)["error"]) == (status, True), answer.text
     assert (listed(replica), subscriber.events()) == (None, [])
+
+
+def test_a_request_that_is_not_http_gets_a_400_and_leaves_no_token_in_the_log(replica):
+    with socket.create_connection(("127.0.0.1", replica.port)) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\nAuthorization : Bearer s3cret\r\n\r\n")
+        assert b" 400 " in connection.recv(100)
+    assert "s3cret" not in replica.log
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -2,6 +2,8 @@
 
 import pytest
 
+from streamer.adapters.ptp_proxy import comes_from
+from streamer.modules.ptp.options import Options
 from tests.harness import eventually, profile, ptp_config, unique
 from tests.oran.peers import CLASS, LOCK, SYSTEM, Proxy, call
 
@@ -77,6 +79,19 @@ def test_the_proxy_feeds_conditions_whatever_it_forgets(replica, cluster, proxy,
     cluster.wait_entry(config, "LockState", process="ptp4l", status="Unknown")
     proxy.start()
     cluster.wait_entry(config, "LockState", process="ptp4l", status="True")
+
+
+@pytest.mark.parametrize(
+    ("peer", "networks", "believed"),
+    [
+        ("192.0.2.1", [], True),
+        ("192.0.2.2", [], False),
+        ("127.0.0.1", [], False),
+        ("192.0.2.2", ["192.0.2.0/30"], True),
+    ],
+)
+def test_a_push_is_believed_only_from_the_node(peer, networks, believed):
+    assert comes_from(peer, "192.0.2.1", Options(proxy_networks=networks).proxy_networks) is believed
 
 
 def test_a_new_run_replaces_only_our_own_subscriptions_and_nothing_flaps(replica, cluster, proxy, config):

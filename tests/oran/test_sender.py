@@ -102,6 +102,7 @@ async def test_an_https_subscriber_is_verified(stack):
         "event",
         "file:///x",
         "http://",
+        "http://1].1[@",
         "http://a:b@du.svc/",
         "http://du.svc:99999",
         "http://du.svc/\r\nX: y",

@@ -81,6 +81,7 @@ class Feed:
         self._link, self._topic, self._on_news = link, topic, on_news
         self._live: list[_Page] = []
         self._old: deque[_Page] = deque(maxlen=_OLD_PAGES)
+        self._known_ends: list[int] = []
         self._fetching = asyncio.Lock()
 
     @property
@@ -91,7 +92,8 @@ class Feed:
         backoff = Backoff()
         while True:
             try:
-                ends = dict(enumerate(await self._link.ends(self._topic)))
+                self._known_ends = await self._link.ends(self._topic)
+                ends = dict(enumerate(self._known_ends))
                 self._live = [_Page(number, end, end) for number, end in ends.items()]
                 self._on_news()
                 async with aclosing(follow(self._link.settings, self._topic, ends)) as batches:  # type: ignore[type-var]
@@ -137,7 +139,9 @@ class Feed:
 
     async def _within_the_topic(self, partition: int, offset: int) -> int:
         """A position past the end belongs to a topic that has been deleted since."""
-        return offset if offset <= (await self._link.ends(self._topic))[partition] else 0
+        if offset > self._known_ends[partition]:
+            self._known_ends = await self._link.ends(self._topic)
+        return offset if offset <= self._known_ends[partition] else 0
 
     async def _old_page(self, partition: int, offset: int, until: int) -> _Page:
         def cached() -> _Page | None:

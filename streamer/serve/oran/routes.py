@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler
 from msgspec.structs import replace
 from yarl import URL
 
+from streamer.adapters.ptp_proxy_api import BASE
 from streamer.engine.runtime import Runtime
 from streamer.errors import StreamerError
 from streamer.model.resources import Json
@@ -26,7 +27,6 @@ from streamer.serve.oran.dispatch import Dispatcher
 from streamer.serve.oran.registry import Position, Subscription
 from streamer.serve.oran.sender import Undelivered, parse_endpoint
 
-BASE = "/api/ocloudNotifications/v2"
 _READ_SECONDS = 3
 
 

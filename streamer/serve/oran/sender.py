@@ -75,7 +75,10 @@ def parse_endpoint(text: str) -> URL:
         raise ValueError(f"it is over {_MAX_URL} characters")
     if not text.isprintable() or " " in text:
         raise ValueError("it holds a space or a control character")
-    url = URL(text)
+    try:
+        url = URL(text)
+    except IndexError:  # From yarl, for some unbalanced brackets.
+        raise ValueError("its host cannot be read") from None
     if url.scheme not in ("http", "https") or not url.host or not url.port:
         raise ValueError("it must be an http:// or https:// URL with a host")
     if url.user or url.password:
