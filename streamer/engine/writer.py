@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import count
 
 import msgspec
@@ -16,7 +17,7 @@ from streamer.kafka.formats import FORMAT, ROUTED
 from streamer.kafka.reader import Record
 from streamer.kafka.rejects import Bytes, Rejected, pack_headers
 from streamer.kafka.state import module_key
-from streamer.kafka.topics import Topics, partition_for
+from streamer.kafka.topics import Topics, key_hash, partition_for
 from streamer.model import events
 from streamer.model.conditions import clip
 from streamer.model.events import Event
@@ -33,6 +34,11 @@ MAX_EVENT_BYTES = 900_000
 MAX_FACT_BYTES = 4_000_000
 _INTERNAL = [FORMAT]
 encode = msgspec.json.Encoder().encode
+
+
+@lru_cache(maxsize=1024)
+def _scope_partition(module: str, scope: str, partitions: int) -> int:
+    return key_hash(f"{module}/{scope}".encode()) % partitions
 
 
 class Writer:
@@ -53,7 +59,7 @@ class Writer:
         return f"{self.context.cluster}/{ref}".encode()
 
     def scope_partition(self, module: str, scope: str) -> int:
-        return partition_for(f"{module}/{scope}".encode(), self.topics.partitions)
+        return _scope_partition(module, scope, self.topics.partitions)
 
     def publish(self, event: Event) -> None:
         """An event whose facts are made here and now, so that whoever reads `events` skips it."""

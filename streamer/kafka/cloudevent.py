@@ -61,11 +61,14 @@ def headers(type_: str, event_id: str, source: bytes, at: float, subject: bytes)
 
 def decode(record_headers: Sequence[tuple[str, bytes | None]], value: bytes | None) -> CloudEvent:
     """From binary or structured mode."""
+    attributes: dict[str, str] = {}
+    content_type = ""
     try:
-        attributes = {name[3:]: raw.decode() for name, raw in record_headers if name[:3] == "ce_" and raw}
-        content_type = next(
-            (raw.decode() for name, raw in record_headers if name.lower() == "content-type" and raw), ""
-        )
+        for name, raw in record_headers:
+            if raw and name[:3] == "ce_":
+                attributes[name[3:]] = raw.decode()
+            elif raw and name.lower() == "content-type":
+                content_type = raw.decode()
     except UnicodeDecodeError:
         raise InvalidEvent("a header is not UTF-8") from None
     # A console producer cannot set headers easily, so a record with none is tried as structured too.

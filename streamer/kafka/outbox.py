@@ -22,15 +22,15 @@ class Outbox:
         self._producer = producer
         self.batches: dict[Where, list[Any]] = {}
         self.size = 0
+        self._open: dict[Where, Any] = {}
 
     def add(
         self, topic: str, partition: int, key: bytes | None, value: bytes | None, headers: Headers
     ) -> None:
-        batches = self.batches.get((topic, partition))
-        if batches is None:
-            batches = self.batches[topic, partition] = [self._producer.create_batch()]
-        while (added := batches[-1].append(timestamp=None, key=key, value=value, headers=headers)) is None:
-            batches.append(self._producer.create_batch())
+        batch = self._open.get((topic, partition))
+        while not (added := batch and batch.append(timestamp=None, key=key, value=value, headers=headers)):
+            batch = self._open[topic, partition] = self._producer.create_batch()
+            self.batches.setdefault((topic, partition), []).append(batch)
         self.size += added.size
 
 

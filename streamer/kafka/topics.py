@@ -1,13 +1,13 @@
 """The topics: their names, how they are made, and what would break a promise."""
 
 import asyncio
+import struct
 from functools import lru_cache
 from typing import Any
 
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import for_code
-from aiokafka.partitioner import murmur2
 
 from streamer.errors import StreamerError
 from streamer.kafka.clients import CALL_SECONDS
@@ -15,6 +15,7 @@ from streamer.settings.groups import Kafka
 
 _DAY_MS = 86_400_000
 _ALREADY_EXISTS = 36
+_MURMUR = 0x5BD1E995
 
 
 def _kept_for(days: int) -> dict[str, str]:
@@ -128,8 +129,19 @@ def _describe(config: dict[str, str]) -> str:
 
 
 def key_hash(key: bytes) -> int:
-    """Modulo the partition count, this is the partition that the Java client would choose."""
-    return int(murmur2(key)) & 0x7FFFFFFF
+    """MurmurHash2. Modulo the partition count, it is the partition that the Java client would choose.
+
+    aiokafka's own goes byte by byte, and would be a sixth of a new pod's cost. A test holds the two equal.
+    """
+    words, rest = divmod(len(key), 4)
+    mixed = 0x9747B28C ^ len(key)
+    for word in struct.unpack_from(f"<{words}I", key):
+        word = word * _MURMUR & 0xFFFFFFFF
+        mixed = (mixed * _MURMUR ^ (word ^ word >> 24) * _MURMUR) & 0xFFFFFFFF
+    if rest:
+        mixed = (mixed ^ int.from_bytes(key[-rest:], "little")) * _MURMUR & 0xFFFFFFFF
+    mixed = (mixed ^ mixed >> 13) * _MURMUR & 0xFFFFFFFF
+    return (mixed ^ mixed >> 15) & 0x7FFFFFFF
 
 
 @lru_cache(maxsize=4096)

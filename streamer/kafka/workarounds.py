@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any, TypeVar
 
+from aiokafka import codec
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer import fetcher
 from aiokafka.protocol.metadata import MetadataRequest
@@ -34,6 +35,8 @@ def _close_at_once(self: Any, *arguments: Any, **named: Any) -> Any:
 
 
 def correct_aiokafka() -> None:
+    # aiokafka has no setting for the level, and its 9 is LZ4's slow variant.
+    codec.lz4_encode.__defaults__ = (0,)
     AIOKafkaConnection.close = _close_at_once
     MetadataRequest.__init__ = _ask_without_creating
     fetcher.PartitionRecords._contains_abort_marker = _contains_abort_marker

@@ -170,6 +170,7 @@ class KubeClient:
         accept: str = "application/json",
         paced: bool = True,
         seconds: float = _REQUEST_SECONDS,
+        parse: Callable[[bytes], Json] = orjson.loads,
     ) -> Json:
         """A write waits for the global rate limit unless `paced` is off. A 429 is retried when it says."""
         payload = None if body is None else orjson.dumps(body)
@@ -181,8 +182,7 @@ class KubeClient:
                 await self.writes.wait()
             try:
                 async with self._answer(method, path, params, payload, headers, timeout) as response:
-                    answer: Json = orjson.loads(await response.read())
-                    return answer
+                    return parse(await response.read())
             except orjson.JSONDecodeError:
                 raise ApiError(0, f"{self.credentials.server} did not answer as an API server does") from None
             except ApiError as error:
@@ -220,11 +220,18 @@ class KubeClient:
         async with self._answer("GET", "/readyz", None, None, {}, timeout):
             pass
 
-    async def pages(self, path: str, params: Params | None = None, *, size: int = 500) -> AsyncIterator[Json]:
+    async def pages(
+        self,
+        path: str,
+        params: Params | None = None,
+        *,
+        size: int = 500,
+        parse: Callable[[bytes], Json] = orjson.loads,
+    ) -> AsyncIterator[Json]:
         """A list, page by page. Items of built-in kinds lack `kind` and `apiVersion`."""
         query = {**(params or {}), "limit": size}
         while True:
-            page = await self.request("GET", path, params=query, seconds=120)
+            page = await self.request("GET", path, params=query, seconds=120, parse=parse)
             token = page["metadata"].get("continue")
             yield page
             if not token:

@@ -12,7 +12,7 @@ from streamer.kube.client import ApiError, KubeClient, Params
 from streamer.kube.discovery import is_served
 from streamer.kube.pacing import Backoff
 from streamer.model.module import Watch
-from streamer.model.resources import Json
+from streamer.model.resources import PODS, Json
 from streamer.settings.groups import Api
 
 log = structlog.get_logger()
@@ -57,6 +57,23 @@ def is_older(version: str, than: str) -> bool:
     return version.isdecimal() and than.isdecimal() and int(version) < int(than)
 
 
+def parse_pods(raw: bytes) -> Json:
+    """A pod's managedFields are half its parsing and nobody's concern, so they are cut out first.
+
+    They end its metadata, and neither mark can stand inside a string, where quotes are escaped.
+    """
+    first, *others = raw.split(b',"managedFields":[')
+    kept = [first]
+    for piece in others:
+        end = piece.find(b']},"spec":{')
+        if end < 0:
+            kept = [raw]
+            break
+        kept.append(piece[end + 1 :])
+    parsed: Json = orjson.loads(b"".join(kept))
+    return parsed
+
+
 class Watcher:
     def __init__(self, kube: KubeClient, watch: Watch, sink: Sink, settings: Api) -> None:
         self._kube, self._watch, self._sink, self._settings = kube, watch, sink, settings
@@ -64,6 +81,7 @@ class Watcher:
         selectors = {"labelSelector": watch.labels, "fieldSelector": watch.fields}
         self._selectors: Params = {name: selector for name, selector in selectors.items() if selector}
         self._log = log.bind(resource=watch.resource.name, namespace=watch.namespace)
+        self._parse = parse_pods if watch.resource == PODS else orjson.loads
         self._backoff = Backoff(longest=2)
         self._said: int | None = None
         self._missing = 0
@@ -94,7 +112,10 @@ class Watcher:
         resource, version = self._watch.resource, ""
         self._sink.list_begins()
         await self._sink.room()
-        async for page in self._kube.pages(self._path, self._selectors, size=self._settings.page_size):
+        pages = self._kube.pages(
+            self._path, self._selectors, size=self._settings.page_size, parse=self._parse
+        )
+        async for page in pages:
             version = page["metadata"]["resourceVersion"]
             items = page.pop("items") or []
             for index, item in enumerate(items):
@@ -141,7 +162,7 @@ class Watcher:
         sink, version = self._sink, None
         try:
             for line in lines:
-                event = orjson.loads(line)
+                event = self._parse(line)
                 kind, obj = event["type"], event["object"]
                 if kind == "ERROR":
                     raise ApiError(obj.get("code", 500), f"the watch failed: {obj.get('message')}", obj)

@@ -46,10 +46,11 @@ def advance(old: Condition | None, key: Key, finding: Finding, at: float) -> Con
     message = clip(finding.message)
     if old and old.status == finding.status and old.reason == finding.reason and old.message == message:
         return old
+    now = format_time(at)
     if old and old.status == finding.status:
         since = old.last_transition_time
     else:
-        since = format_time(at if finding.at is None else finding.at)
+        since = now if finding.at is None else format_time(finding.at)
         if old and finding.at is None:
             since = max(since, old.last_transition_time)
     return Condition(
@@ -60,7 +61,7 @@ def advance(old: Condition | None, key: Key, finding: Finding, at: float) -> Con
         status=finding.status,
         reason=finding.reason,
         message=message,
-        last_update_time=format_time(at),
+        last_update_time=now,
         last_transition_time=since,
     )
 
@@ -294,7 +295,8 @@ class Book:
         if heard and key != self.summary_key:
             self._rank += 1
             self.totals[key].rank = self._rank
-            self._retention.heard(key, self._rank, derived=bool(cell.derived) or self._is_derived(key))
+            derived = bool(cell.derived) or (len(self.sheets) > 1 and self._is_derived(key))
+            self._retention.heard(key, self._rank, derived=derived)
             self.to_store.add(OWN)
 
     def _show_on_node(self, node: str, cell: Cell, finding: Finding | None, fact: Fact, out: Outputs) -> None:

@@ -14,10 +14,11 @@ def format_time(at: float) -> str:
     return _whole_seconds(int(at)) + "Z"
 
 
+@lru_cache(maxsize=8)
 def format_precise(at: float) -> str:
     """Microseconds, as the CloudEvents SDK writes them."""
     seconds, micros = divmod(round(at * 1_000_000), 1_000_000)
-    return f"{_whole_seconds(seconds)}.{micros:06d}Z" if micros else _whole_seconds(seconds) + "Z"
+    return f"{_whole_seconds(seconds)}.{micros:06d}Z" if micros else f"{_whole_seconds(seconds)}Z"
 
 
 def parse_time(text: object) -> float | None:
