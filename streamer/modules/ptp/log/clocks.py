@@ -11,8 +11,8 @@ from streamer.modules.ptp.options import Options
 JUDGES = ("T-BC", "T-GM", "dpll", "gnss")
 _VERDICTS: dict[str, LockState] = {"0": "FREERUN", "1": "HOLDOVER", "2": "LOCKED"}
 _MAX_TRACKS = 128
-_MAX_SAMPLES = 1024
-_MAX_SAMPLE_BYTES = 120
+_MAX_REPEATS = 1024
+_MAX_KEY_BYTES = 120
 
 
 class Clocks:
@@ -20,8 +20,8 @@ class Clocks:
         self, options: Options, limits_of: Callable[[int], Limits], emit: Callable[[Observation], None]
     ) -> None:
         self.now = 0.0
-        # Good samples that were parsed before, by the part of the line that has no time and no frequency.
-        self.samples: dict[bytes, tuple[Track, int]] = {}
+        # What lines meant, by the part of them that repeats. While that state holds, they add an offset.
+        self.repeats: dict[bytes, tuple[Track, LockState, int]] = {}
         self._options, self._limits_of, self._out = options, limits_of, emit
         self._tracks: dict[tuple[str, int, str], Track] = {}
         self._ports: dict[int, dict[int, str]] = {}
@@ -29,7 +29,10 @@ class Clocks:
 
     def reconfigure(self) -> None:
         for track in self._tracks.values():
-            track.set_limits(self._limits_of(track.number))
+            limits = self._limits_of(track.number)
+            if limits != track.limits:
+                self.repeats.clear()
+            track.limits = limits
             track.ttl = self._ttl(track.limits)
 
     def tick(self) -> None:
@@ -51,7 +54,7 @@ class Clocks:
 
     def forget(self, *, ports: bool = True) -> None:
         self._tracks.clear()
-        self.samples.clear()
+        self.repeats.clear()
         if ports:
             self._ports.clear()
 
@@ -60,7 +63,7 @@ class Clocks:
         judged = JUDGES if process in ("ptp4l", "ts2phc") else ()
         for key in [key for key in self._tracks if key[1] == number and key[0] in (process, *judged)]:
             del self._tracks[key]
-        self.samples.clear()
+        self.repeats.clear()
         if process == "ptp4l":
             self._ports.pop(number, None)
 
@@ -76,15 +79,12 @@ class Clocks:
         self, track: Track, offset: int, servo: str, rest: str, stamp: float, line: str, key: bytes
     ) -> None:
         good = servo in "23" and track.limits.admits(offset)
-        # What ts2phc says after the frequency matters too, so its lines are always parsed.
-        if good and track.process != "ts2phc" and 0 < len(key) < _MAX_SAMPLE_BYTES:
-            if len(self.samples) >= _MAX_SAMPLES:
-                self.samples.clear()
-            self.samples[key] = track, offset
+        state: LockState = "HOLDOVER" if "holdover" in rest else "LOCKED" if good else "FREERUN"
         track.keep(offset)
-        self._sample(
-            track, "HOLDOVER" if "holdover" in rest else "LOCKED" if good else "FREERUN", stamp, line
-        )
+        # A bad sample must also interrupt a return to lock, and ts2phc says more after the frequency.
+        if state == "LOCKED" and track.process != "ts2phc":
+            self._remember(key, track, state)
+        self._sample(track, state, stamp, line)
 
     def summed(
         self, track: Track, count: int, low: int, high: int, mean: float, stamp: float, line: str
@@ -105,7 +105,15 @@ class Clocks:
             self._sample(track, "FREERUN", stamp, line)
 
     def verdict(
-        self, process: str, number: int, interface: str, pairs: str, kind: str, digit: str, line: str
+        self,
+        process: str,
+        number: int,
+        interface: str,
+        pairs: str,
+        kind: str,
+        digit: str,
+        line: str,
+        key: bytes,
     ) -> bool:
         """Whether the line was one that we know."""
         words = pairs.split()
@@ -121,7 +129,10 @@ class Clocks:
             return False
         track.keep(_whole(values.get("offset")))
         track.fix, track.heard = _whole(values.get("gnss_status")), self.now
-        self._emit(track.declare(_VERDICTS.get(digit, "UNKNOWN"), line))
+        state = _VERDICTS.get(digit, "UNKNOWN")
+        if process in (*JUDGES, "GM"):
+            self._remember(key, track, state)
+        self._emit(track.declare(state, line))
         return True
 
     def port(self, change: Port, before: str) -> None:
@@ -133,12 +144,18 @@ class Clocks:
             self._emit(self._track("ptp4l", change.number, "").hold_over(self.now, change.line))
         self._out(change)  # After the holdover, or the lock would read FREERUN for an instant.
 
+    def _remember(self, key: bytes, track: Track, state: LockState) -> None:
+        if len(key) < _MAX_KEY_BYTES and track.offset is not None:
+            if len(self.repeats) >= _MAX_REPEATS:
+                self.repeats.clear()
+            self.repeats[key] = track, state, track.offset
+
     def _track(self, process: str, number: int, interface: str) -> Track:
         key = (process, number, interface)
         if key not in self._tracks:
             if len(self._tracks) >= _MAX_TRACKS:
                 del self._tracks[next(iter(self._tracks))]
-                self.samples.clear()
+                self.repeats.clear()
             limits = self._limits_of(number)
             self._tracks[key] = Track(process, number, interface, limits, self._ttl(limits))
         return self._tracks[key]

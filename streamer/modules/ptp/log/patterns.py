@@ -9,8 +9,9 @@ _SPEAKERS = "ptp4l|phc2sys|ts2phc|synce4l|chronyd|gpsd|gpspipe|dpll|gnss|GM|T-GM
 
 # Sifts out most of klog's chatter before it is decoded. Every line that we parse must pass it.
 MAY_MATTER = re.compile(
-    rf"{KUBELET_STAMP}(?:[IWEF][^\]]*+\] ?)?(?:(?:{_SPEAKERS}) ?(?:\[|cmd)|stopping|CmdRun|Delaying"
-    r"|in apply|updating Node|Profile Name|Calling apply|Failed to apply)".encode()
+    rf"{KUBELET_STAMP}(?:[IWEF][^\]]*+\] ?)?(?:(?:{_SPEAKERS}) ?(?:\[(?!\S++ \S++ adding tstamp)|cmd)"
+    r"|stopping|CmdRun|Delaying|in apply|updating Node"
+    r"|Profile Name|Calling apply|Failed to apply)".encode()
 )
 LINE = re.compile(
     KUBELET_STAMP + r"(?P<line>(?P<klog>[IWEF]\d{4} [\d:.]{8,15} +\d+ [\w.-]+:\d+\] ?)?(?P<text>.*))",

@@ -64,13 +64,13 @@ class LogReducer:
         if not lines[-1]:
             lines.pop()
         self.lines += len(lines)
-        known_sample, may_matter = self._clocks.samples.get, patterns.MAY_MATTER.match
+        repeated, may_matter = self._clocks.repeats.get, patterns.MAY_MATTER.match
         for line in lines:
-            # A locked clock repeats a few hundred offsets, so most lines need no parsing.
-            key = line.partition(b"]: ")[2].partition(b" freq")[0]
-            if known := known_sample(key):
-                track, offset = known
-                if track.low < offset < track.high:
+            # A steady clock says the same few hundred things, so most lines need no parsing.
+            key = line.partition(b"]:")[2].partition(b" freq ")[0]
+            if key and (known := repeated(key)):
+                track, state, offset = known
+                if track.state == state:
                     track.offsets.append(offset)
                     continue
             if not ((may_matter(line) or self._listing) and self._parse(line[:MAX_LINE_BYTES], key)):
@@ -128,7 +128,9 @@ class LogReducer:
             track = clocks.servo(process, number, match[1])
             clocks.offset(track, int(match[2]), match[3], match[4], stamp, line, key)
         elif (match := patterns.VERDICT.match(text)) and (match[2] or match[3]):
-            return clocks.verdict(process, number, match[1] or "", match[2], match[3] or "", match[4], line)
+            return clocks.verdict(
+                process, number, match[1] or "", match[2], match[3] or "", match[4], line, key
+            )
         elif match := patterns.PROCESS_STATUS.match(text):
             if match[1] == "1":
                 self._end_listing()

@@ -21,9 +21,6 @@ class Track:
     offset: int | None = None
     fix: int | None = None
     excursions: int = 0
-    # While LOCKED, the reducer appends an offset inside these bounds and does nothing else.
-    low: int = 0
-    high: int = 0
     offsets: list[int] = field(default_factory=list)
     # Samples that came without an offset, or that the daemon had already summed up.
     extra_count: int = 0
@@ -68,12 +65,7 @@ class Track:
         self.in_range_since = None
         self.holdover_until = 0
         changed, self.state = state != self.state, state
-        self.set_limits(self.limits)
         return self._clock(self.ttl, line) if changed else None
-
-    def set_limits(self, limits: Limits) -> None:
-        self.limits = limits
-        self.low, self.high = (limits.min_offset, limits.max_offset) if self.state == "LOCKED" else (0, 0)
 
     def keep(self, offset: int | None) -> None:
         self.offset = None if offset in NO_VALUE else offset
@@ -94,7 +86,7 @@ class Track:
             self.counted, self.heard = len(self.offsets), now
         elif self.state and now - self.heard >= self.ttl and not self.holdover_until:
             # The state has expired downstream, so the next sample is news whatever it says.
-            self.state, self.in_range_since, self.low, self.high = None, None, 0, 0
+            self.state = self.in_range_since = None
 
     def summary(self, now: float) -> OffsetSummary | None:
         offsets, count, extra = self.offsets, len(self.offsets) + self.extra_count, self.extra_sum
