@@ -49,7 +49,7 @@ class Listing:
             async for records in reader.catch_up():
                 found += self._decoded(records)
             positions = await reader.positions()
-        if not found and self._selection.words and not self._watching:
+        if not found and self._selection.must_exist() and not self._watching:
             await self._refuse_unknown_subject(since)
         changes = await self._chosen(found)
         lasting = [

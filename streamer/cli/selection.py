@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -28,6 +29,7 @@ _SHORT_NAMES = {
 }
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _COMPLETION_SECONDS = 3
+_API_VERSION = re.compile(r"([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+")
 
 
 def _is_kind(word: str, resource: str) -> bool:
@@ -70,6 +72,11 @@ class Selection:
             return _is_kind(self.words[0], resource) and name in self.words[1:]
         return not self.words or any(_names(word, ref) for word in self.words)
 
+    def must_exist(self) -> bool:
+        """As in kubectl, a kind with no objects is no error, and a name with none is."""
+        kinds = ("ptpconfigs.ptp.openshift.io", *_SHORT_NAMES.values())
+        return any(not any(_is_kind(word, kind) for kind in kinds) for word in self.words)
+
     def picks_by_name(self, ref: str) -> bool:
         return any(word.rpartition("/")[2] == ref.rpartition("/")[2] for word in self.words)
 
@@ -92,7 +99,9 @@ class Selection:
                 bool(subject.namespace),
             )
             for ref, subject in subjects
-            if subject.api_version
+            # These come from records that anyone may have produced, and go into a URL.
+            if _API_VERSION.fullmatch(subject.api_version)
+            and ref.partition("/")[0].partition(".")[0].isalnum()
         }
         try:
             async with await KubeClient.connect(settings.api) as kube:

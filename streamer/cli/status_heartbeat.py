@@ -6,13 +6,15 @@ from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from streamer.cli.moments import format_duration
-from streamer.engine.lease import STALE_SECONDS, lease_name, read_heartbeat
+from streamer.engine.lease import STALE_SECONDS, Heartbeat, lease_name, read_heartbeat
 from streamer.errors import StreamerError
 from streamer.kafka.history_events import heartbeat_before
 from streamer.kube.client import KubeClient
 from streamer.settings.load import Settings
 
 _CLUSTER_SECONDS = 5
+# A watch would otherwise spend half its time waiting for a cluster that does not answer.
+_RETRY_SECONDS = 60
 _CONSEQUENCE = "so what was True is shown as Unknown"
 
 
@@ -30,24 +32,33 @@ class Heart(AsyncExitStack):
         self._settings = settings
         self._stale_seconds = settings.general.stale_seconds or STALE_SECONDS
         self._kube: KubeClient | None = None
+        self._cause, self._retry_at = "", 0.0
 
     async def now(self) -> Pulse:
+        if time.monotonic() >= self._retry_at and (beat := await self._lease()):
+            return _judged(beat.at, beat.stale_seconds)
+        try:
+            at = await heartbeat_before(self._settings.kafka, time.time(), self._stale_seconds)
+        except StreamerError:
+            at = None
+        pulse = _judged(at or 0, self._stale_seconds)
+        return pulse._replace(
+            warning=f"warning: going by Kafka alone ({self._cause})\n{pulse.warning}".strip()
+        )
+
+    async def _lease(self) -> Heartbeat | None:
         settings = self._settings
         try:
             if self._kube is None:
                 self._kube = await self.enter_async_context(await KubeClient.connect(settings.api))
             async with asyncio.timeout(_CLUSTER_SECONDS):
                 if beat := await read_heartbeat(self._kube, settings):
-                    return _judged(beat.at, beat.stale_seconds)
-            cause = f"the cluster has no Lease {settings.general.namespace}/{lease_name(settings)}"
+                    return beat
+            self._cause = f"the cluster has no Lease {settings.general.namespace}/{lease_name(settings)}"
         except (StreamerError, TimeoutError) as error:
-            cause = str(error) or "the cluster does not answer"
-        try:
-            at = await heartbeat_before(settings.kafka, time.time(), self._stale_seconds)
-        except StreamerError:
-            at = None
-        pulse = _judged(at or 0, self._stale_seconds)
-        return pulse._replace(warning=f"warning: going by Kafka alone ({cause})\n{pulse.warning}".strip())
+            self._cause = str(error) or "the cluster does not answer"
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
+        return None
 
     async def then(self, at: float) -> Pulse:
         beat = await heartbeat_before(self._settings.kafka, at, self._stale_seconds)

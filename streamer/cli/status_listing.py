@@ -40,7 +40,7 @@ class Listing:
             parts = self._named(await read_current(kafka))
         else:
             parts = await read_past(kafka, at, self._selection.names)
-        if self._selection.words and not parts:
+        if self._selection.must_exist() and not parts:
             raise StreamerError(f"no conditions for {self._selection}; `streamer status` lists the subjects")
         await self._list_labelled(parts)
         async with Heart(self._settings) as heart:

@@ -13,7 +13,7 @@ import msgspec
 from streamer.errors import StreamerError
 from streamer.kafka import clients
 from streamer.kafka.current import read_current
-from streamer.kafka.follow import ONCE, first_times
+from streamer.kafka.follow import IN_SIPS, ONCE, first_times
 from streamer.kafka.reader import Record, read_topic
 from streamer.kafka.topics import Topics, topic_configs
 from streamer.model.conditions import Condition, Key, Snapshot, Transition
@@ -73,7 +73,7 @@ async def read_changes(
 ) -> list[Change]:
     """All that were written since then, in each subject's order."""
     changes: list[Change] = []
-    async with read_topic(settings, Topics(settings).transitions, partitions, **ONCE) as reader:
+    async with read_topic(settings, Topics(settings).transitions, partitions, **IN_SIPS) as reader:
         reader.seek(await reader.offsets_at(since))
         async for records in reader.catch_up():
             changes += filter(None, map(decode_change, filter(wanted, records)))

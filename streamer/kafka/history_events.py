@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 
 from streamer.kafka.cloudevent import CloudEvent, InvalidEvent, decode
-from streamer.kafka.follow import ONCE, first_times
+from streamer.kafka.follow import IN_SIPS, first_times
 from streamer.kafka.history import header
 from streamer.kafka.reader import Record, TopicReader, read_topic
 from streamer.kafka.topics import Topics
@@ -18,8 +18,7 @@ _MOST_LOOKUPS = 50
 
 
 def read_events(settings: Kafka) -> AbstractAsyncContextManager[TopicReader]:
-    """Fetches are small, since whatever is fetched past a window's end is read in vain."""
-    return read_topic(settings, Topics(settings).events, max_partition_fetch_bytes=128 << 10, **ONCE)
+    return read_topic(settings, Topics(settings).events, **IN_SIPS)
 
 
 async def between(reader: TopicReader, start: float, end: float) -> AsyncIterator[list[Record]]:

@@ -44,7 +44,7 @@ def topics(stack):
 
 async def test_one_read_gives_the_last_record_of_each_key(topics):
     settings = Kafka(bootstrap=topics.bootstrap, prefix=topics.prefix)
-    with pytest.raises(StreamerError, match="does not exist"):
+    with pytest.raises(StreamerError, match="start `streamer run`"):
         await read_current(settings)
     topics.create("conditions", 2)
     publish(topics, "a", "True")

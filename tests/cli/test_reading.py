@@ -109,6 +109,7 @@ def test_status_chooses_subjects_and_exits_as_a_script_needs(run):
     assert run("status", "-ojson", "pv", "-l", "site=west", "--check", code=3).stdout.strip() == "[]"
     assert "no conditions for ptpconfig/typo" in run("status", "ptpconfig/typo", code=1).stderr
     assert "name the kind" in run("status", "-l", "site", code=1).stderr  # It may not list namespaces.
+    assert "No conditions for pods" in run("status", "pods").stderr
     assert "cannot read 'a b'" in run("status", "-l", "a b", code=1).stderr
     assert "in the future" in run("status", "--at", "2999-01-01", code=2).stderr
 

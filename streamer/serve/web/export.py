@@ -14,7 +14,7 @@ from streamer.model.outputs import TimedTransition
 from streamer.modules.ptp.observations import Offsets
 from streamer.serve.web.timeline import Point, points, rows
 
-_SCRIPTS = ("dom.js", "plot.js", "timeline.js", "saved.js")
+_SCRIPTS = ("dom.js", "plot.js", "cause.js", "timeline.js", "saved.js")
 
 
 def timeline_page(

@@ -25,7 +25,12 @@ let loaded = false;
 
 function doubt(condition) {
   if (condition?.status !== "True") return condition;
-  return { ...condition, status: "Unknown", reason: STALE_REASON, message: `not kept up to date; last seen True (${condition.reason})` };
+  return {
+    ...condition,
+    status: "Unknown",
+    reason: STALE_REASON,
+    message: `not kept up to date; last seen True (${condition.reason})`,
+  };
 }
 
 function draw() {
@@ -44,13 +49,24 @@ function showAges() {
 function showHealth() {
   const { heartbeat, stale, error, cluster } = server.last ?? {};
   const beat = heartbeat ? `heartbeat ${duration(server.now() - heartbeat)} ago` : "no heartbeat yet";
-  const trouble = server.lost ? "The connection to streamer is lost" : error ? `Kafka cannot be read (${error})` : stale ? "streamer's heartbeat is stale" : "";
+  const trouble = server.lost
+    ? "The connection to streamer is lost"
+    : error
+      ? `Kafka cannot be read (${error})`
+      : stale
+        ? "streamer's heartbeat is stale"
+        : "";
   const text = trouble && `${trouble}. Until that ends, what was True is shown as Unknown.`;
   const banner = document.getElementById("banner");
   if (banner.textContent !== text) banner.textContent = text;
   banner.hidden = !trouble;
   if (cluster) document.getElementById("cluster").textContent = `cluster ${cluster}`;
-  if (server.last || server.lost) refill(document.getElementById("pulse"), badge({ status: trouble ? "False" : "True" }, trouble ? "Not live" : "Live"), beat);
+  if (server.last || server.lost)
+    refill(
+      document.getElementById("pulse"),
+      badge({ status: trouble ? "False" : "True" }, trouble ? "Not live" : "Live"),
+      beat,
+    );
 }
 
 function receive(event) {
@@ -78,7 +94,13 @@ function connect() {
 function watchOver() {
   if (!document.hidden && ++silence > SILENT_SECONDS) {
     server.lost = true;
-    for (const [key, row] of rows) rows.set(key, { ...row, summary: doubt(row.summary), conditions: row.conditions?.map(doubt), readyNodes: 0 });
+    for (const [key, row] of rows)
+      rows.set(key, {
+        ...row,
+        summary: doubt(row.summary),
+        conditions: row.conditions?.map(doubt),
+        readyNodes: 0,
+      });
     draw();
     connect();
   }

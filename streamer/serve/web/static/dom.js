@@ -77,7 +77,11 @@ function utc(seconds) {
 
 function duration(seconds) {
   const whole = Math.max(0, Math.floor(seconds));
-  for (const [large, a, small, b] of [[86400, "d", 3600, "h"], [3600, "h", 60, "m"], [60, "m", 1, "s"]]) {
+  for (const [large, a, small, b] of [
+    [86400, "d", 3600, "h"],
+    [3600, "h", 60, "m"],
+    [60, "m", 1, "s"],
+  ]) {
     const rest = Math.floor((whole % large) / small);
     if (whole >= large) return `${Math.floor(whole / large)}${a}${rest ? ` ${rest}${b}` : ""}`;
   }

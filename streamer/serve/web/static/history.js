@@ -9,7 +9,9 @@ const READ_GAP_MS = 1000;
 const OFFSETS_OVERLAP_SECONDS = 5;
 
 async function ask(what, query) {
-  const response = await fetch(new URL(`ui/api/${what}?${new URLSearchParams(query)}`, location.origin + location.pathname));
+  const response = await fetch(
+    new URL(`ui/api/${what}?${new URLSearchParams(query)}`, location.origin + location.pathname),
+  );
   if (!response.ok) throw new Error((await response.json().catch(() => ({}))).error ?? response.statusText);
   return response.json();
 }
@@ -17,7 +19,13 @@ async function ask(what, query) {
 class HistoryPane {
   constructor(subject, node, plotted, server) {
     Object.assign(this, { subject, node, plotted, server, rows: null, series: new Map(), notes: {} });
-    this.presets = Object.keys(PRESETS).map((last) => el("button", { title: `The last ${last}, live`, onclick: () => this.go({ last, from: null, to: null }) }, last));
+    this.presets = Object.keys(PRESETS).map((last) =>
+      el(
+        "button",
+        { title: `The last ${last}, live`, onclick: () => this.go({ last, from: null, to: null }) },
+        last,
+      ),
+    );
     this.timeline = new Timeline({
       presets: this.presets,
       onRange: (range) => this.pin(range),
@@ -25,11 +33,14 @@ class HistoryPane {
       selected: place().state,
       lookUp: async ({ cause, written }) => {
         const event = await ask("event", { id: cause.id, at: written });
-        return event && `${event.type.replace("dev.streamer.", "")} ${event.subject?.replace(/^[^/]*\//, "of ").replace("//", "/") ?? ""}`;
+        return (
+          event &&
+          `${event.type.replace("dev.streamer.", "")} ${event.subject?.replace(/^[^/]*\//, "of ").replace("//", "/") ?? ""}`
+        );
       },
     });
     this.root = this.timeline.root;
-    this.timer = setInterval(() => this.tick(), 2000);
+    this.timer = setInterval(() => this.tick(), 1000);
     this.go({});
   }
 
@@ -60,6 +71,7 @@ class HistoryPane {
   go(changes) {
     remember(changes);
     this.offsetsTo = null;
+    this.asked = true;
     this.draw();
     this.refresh();
   }
@@ -75,16 +87,22 @@ class HistoryPane {
     this.read();
   }
 
-  // One request at a time, and none sooner than a second after the last.
+  // One request at a time, and a longer rest after a slow one: reading takes CPU from the workers.
   async read() {
-    if (this.reading || this.closed) return;
-    const { from, to } = rangeOfPlace() ?? { from: this.server.now() - PRESETS[this.preset()], to: this.server.now() + 1 };
-    const offsetsDue = this.plotted && (!this.offsetsTo || (this.preset() && to - this.offsetsTo > OFFSETS_EVERY_SECONDS));
+    if (this.reading || this.closed || (!this.asked && performance.now() < this.restUntil)) return;
+    this.asked = false;
+    const { from, to } = rangeOfPlace() ?? {
+      from: this.server.now() - PRESETS[this.preset()],
+      to: this.server.now() + 1,
+    };
+    const offsetsDue =
+      this.plotted && (!this.offsetsTo || (this.preset() && to - this.offsetsTo > OFFSETS_EVERY_SECONDS));
     if (!this.statesWanted && !offsetsDue) return;
     this.reading = true;
+    const began = performance.now();
     try {
       if (this.statesWanted) await this.readStates(from, to);
-      if (offsetsDue) await this.readOffsets(from, to);
+      if (offsetsDue && !this.asked) await this.readOffsets(from, to);
       this.notes.error = null;
     } catch (error) {
       this.notes.error = `The history cannot be read: ${error.message}`;
@@ -92,17 +110,18 @@ class HistoryPane {
       this.offsetsTo = null;
     }
     this.draw();
-    setTimeout(() => {
-      this.reading = false;
-      if (!this.notes.error) this.read();
-    }, READ_GAP_MS);
+    this.reading = false;
+    this.restUntil = performance.now() + Math.max(READ_GAP_MS, 4 * (performance.now() - began));
+    if (this.asked) this.read();
   }
 
   async readStates(from, to) {
     this.statesWanted = false;
     const { start, rows } = await ask("timeline", { subject: this.subject, node: this.node, from, to });
     this.rows = rows;
-    this.notes.states = start > from + 1 && `States before ${utc(start).slice(0, 19)} are past retention, or too many to draw at once.`;
+    this.notes.states =
+      start > from + 1 &&
+      `States before ${utc(start).slice(0, 19)} are past retention, or too many to draw at once.`;
     this.draw();
   }
 
@@ -113,7 +132,9 @@ class HistoryPane {
     const { start, series } = await ask("offsets", { node: this.node, from: since, to: to + 30 });
     if (!adding) {
       this.series.clear();
-      this.notes.offsets = start > from + 1 && `Offsets are drawn from ${utc(start).slice(0, 19)} on. Zoom in to see earlier ones.`;
+      this.notes.offsets =
+        start > from + 1 &&
+        `Offsets are drawn from ${utc(start).slice(0, 19)} on. Zoom in to see earlier ones.`;
     }
     for (const [name, points] of Object.entries(series)) {
       const kept = (this.series.get(name) ?? []).filter(([at]) => at > from - 30 && at < points[0][0]);
@@ -123,12 +144,23 @@ class HistoryPane {
 
   draw() {
     if (this.closed) return;
-    for (const button of this.presets) button.setAttribute("aria-pressed", button.textContent === this.preset());
+    for (const button of this.presets)
+      button.setAttribute("aria-pressed", button.textContent === this.preset());
     // A polled offset adds nothing to the log's summaries of the same process.
-    const logged = new Set([...this.series.keys()].filter((name) => !name.endsWith("(polled)")).map((name) => name.split(".")[0]));
-    const series = [...this.series].filter(([name]) => !(name.endsWith("(polled)") && logged.has(name.split(" ")[0])));
+    const logged = new Set(
+      [...this.series.keys()].filter((name) => !name.endsWith("(polled)")).map((name) => name.split(".")[0]),
+    );
+    const series = [...this.series].filter(
+      ([name]) => !(name.endsWith("(polled)") && logged.has(name.split(" ")[0])),
+    );
     const empty = this.rows ? !this.rows.length && "No conditions in this range." : "Reading the history…";
     const notes = [this.notes.error || empty, this.notes.states, this.notes.offsets].filter(Boolean);
-    this.timeline.draw({ rows: this.rows ?? [], series, range: this.range(), until: this.server.knownUntil(), notes });
+    this.timeline.draw({
+      rows: this.rows ?? [],
+      series,
+      range: this.range(),
+      until: this.server.knownUntil(),
+      notes,
+    });
   }
 }

@@ -10,11 +10,22 @@ function worstFirst([nameA, a], [nameB, b]) {
 // The app keeps the text of each such cell up to date.
 function age(condition) {
   const since = condition?.reason !== STALE_REASON && Date.parse(condition?.lastTransitionTime) / 1000;
-  return el("td", since ? { class: "age", "data-since": since, title: `Since ${utc(since).slice(0, 19)} UTC` } : {});
+  return el(
+    "td",
+    since ? { class: "age", "data-since": since, title: `Since ${utc(since).slice(0, 19)} UTC` } : {},
+  );
 }
 
 function headings(...names) {
-  return el("thead", {}, el("tr", {}, names.map((name) => el("th", { scope: "col" }, name))));
+  return el(
+    "thead",
+    {},
+    el(
+      "tr",
+      {},
+      names.map((name) => el("th", { scope: "col" }, name)),
+    ),
+  );
 }
 
 function filterBox(label, onChange) {
@@ -22,19 +33,30 @@ function filterBox(label, onChange) {
     remember({ filter: event.target.value });
     onChange();
   };
-  return el("input", { type: "search", placeholder: label, "aria-label": label, value: place().filter ?? "", oninput });
+  return el("input", {
+    type: "search",
+    placeholder: label,
+    "aria-label": label,
+    value: place().filter ?? "",
+    oninput,
+  });
 }
 
 function passesFilter(...texts) {
   const text = texts.join(" ").toLowerCase();
-  return (place().filter ?? "").toLowerCase().split(/\s+/).every((word) => text.includes(word));
+  return (place().filter ?? "")
+    .toLowerCase()
+    .split(/\s+/)
+    .every((word) => text.includes(word));
 }
 
 function tally(rows) {
   return ["false", "unknown", "degraded", "true"].map((wanted) => {
     const alike = rows.filter((row) => tone(row.summary) === wanted);
     const words = { true: "ready", degraded: "degraded", unknown: "unknown", false: "not ready" };
-    return alike.length > 0 && badge(alike[0].summary, `${alike.length.toLocaleString("en")} ${words[wanted]}`);
+    return (
+      alike.length > 0 && badge(alike[0].summary, `${alike.length.toLocaleString("en")} ${words[wanted]}`)
+    );
   });
 }
 
@@ -53,7 +75,14 @@ class Pager {
       this.limit *= 4;
       this.changed();
     };
-    return rows.length > this.limit && el("p", { class: "empty" }, el("button", { "data-key": "more", onclick }, `Show more of ${plural(rows.length, noun)}`));
+    return (
+      rows.length > this.limit &&
+      el(
+        "p",
+        { class: "empty" },
+        el("button", { "data-key": "more", onclick }, `Show more of ${plural(rows.length, noun)}`),
+      )
+    );
   }
 }
 
@@ -62,7 +91,13 @@ class Overview {
     this.pager = new Pager(changed);
     this.counts = el("div", { class: "counts" });
     this.list = el("section", { class: "card scrolls" });
-    const title = el("div", { class: "title" }, el("h1", { tabindex: -1 }, "Subjects"), this.counts, filterBox("Filter subjects", changed));
+    const title = el(
+      "div",
+      { class: "title" },
+      el("h1", { tabindex: -1 }, "Subjects"),
+      this.counts,
+      filterBox("Filter subjects", changed),
+    );
     this.root = el("div", {}, title, this.list);
   }
 
@@ -71,14 +106,23 @@ class Overview {
     const failing = all.filter(([, row]) => tone(row.summary) === "false").length;
     document.title = `${failing ? `(${failing}) ` : ""}streamer`;
     refill(this.counts, tally([...rows.values()]));
-    const shown = all.filter(([, { subject, summary }]) => passesFilter(subject.kind, subject.namespace, subject.name, summary?.reason, summary?.message));
+    const shown = all.filter(([, { subject, summary }]) =>
+      passesFilter(subject.kind, subject.namespace, subject.name, summary?.reason, summary?.message),
+    );
     if (!shown.length) {
-      const why = all.length ? "No subject matches the filter." : "No conditions yet. They appear as soon as there is a PtpConfig or a volume to watch.";
+      const why = all.length
+        ? "No subject matches the filter."
+        : "No conditions yet. They appear as soon as there is a PtpConfig or a volume to watch.";
       return refill(this.list, el("p", { class: "empty" }, why));
     }
     refill(
       this.list,
-      el("table", {}, headings("State", "Name", "Kind", "Namespace", "Nodes ready", "Reason", "For", "Message"), el("tbody", {}, this.pager.page(shown).map(subjectRow))),
+      el(
+        "table",
+        {},
+        headings("State", "Name", "Kind", "Namespace", "Nodes ready", "Reason", "For", "Message"),
+        el("tbody", {}, this.pager.page(shown).map(subjectRow)),
+      ),
       this.pager.button(shown, "subject"),
     );
   }

@@ -5,7 +5,11 @@
 const PLOT = { width: 1000, height: 60, buckets: 500, usualSeconds: 10 };
 
 function nanoseconds(value) {
-  const [size, unit] = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"]].find(([size]) => Math.abs(value) >= size) ?? [1, "ns"];
+  const [size, unit] = [
+    [1e9, "s"],
+    [1e6, "ms"],
+    [1e3, "µs"],
+  ].find(([size]) => Math.abs(value) >= size) ?? [1, "ns"];
   return `${Number((value / size).toPrecision(3))} ${unit}`;
 }
 
@@ -26,7 +30,10 @@ function thinned(points, range) {
 
 // Nothing is drawn across a silence.
 function unbroken(points) {
-  const steps = points.slice(1).map((point, index) => point.at - points[index].at).sort((a, b) => a - b);
+  const steps = points
+    .slice(1)
+    .map((point, index) => point.at - points[index].at)
+    .sort((a, b) => a - b);
   const usual = steps.length > 2 ? steps[steps.length >> 1] : PLOT.usualSeconds;
   const runs = [];
   points.forEach((point, index) => {
@@ -48,15 +55,24 @@ function offsetRow(name, all, range) {
   const most = Math.max(...counted.map((point) => point.max));
   const limit = 10 ** Math.max(2, Math.ceil(Math.log10(Math.max(1, -least, most))));
   const x = (at) => (((at - range.from) / (range.to - range.from)) * PLOT.width).toFixed(1);
-  const y = (value) => ((PLOT.height / 2) * (1 - (0.92 * Math.asinh(value / 20)) / Math.asinh(limit / 20))).toFixed(1);
+  const y = (value) =>
+    ((PLOT.height / 2) * (1 - (0.92 * Math.asinh(value / 20)) / Math.asinh(limit / 20))).toFixed(1);
   const through = (run, field) => run.map((point) => `${x(point.at)},${y(point[field])}`).join(" ");
   const extent = `${nanoseconds(least)} to ${nanoseconds(most)}`;
   const picture = el(
     "svg:svg",
-    { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, preserveAspectRatio: "none", role: "img", "aria-label": `Offsets of ${name}: ${extent}` },
+    {
+      viewBox: `0 0 ${PLOT.width} ${PLOT.height}`,
+      preserveAspectRatio: "none",
+      role: "img",
+      "aria-label": `Offsets of ${name}: ${extent}`,
+    },
     el("svg:path", { class: "zero", d: `M0,${y(0)}H${PLOT.width}` }),
     unbroken(points).map((run) => [
-      el("svg:polygon", { class: "band", points: `${through(run, "max")} ${through(run.toReversed(), "min")}` }),
+      el("svg:polygon", {
+        class: "band",
+        points: `${through(run, "max")} ${through(run.toReversed(), "min")}`,
+      }),
       el("svg:polyline", { class: "mean", points: through(run.length > 1 ? run : [run[0], run[0]], "mean") }),
     ]),
   );
@@ -67,7 +83,9 @@ function offsetRow(name, all, range) {
       onpointermove: ({ clientX }) => {
         const box = track.getBoundingClientRect();
         const at = range.from + ((clientX - box.left) / box.width) * (range.to - range.from);
-        const near = counted.reduce((best, point) => (Math.abs(point.at - at) < Math.abs(best.at - at) ? point : best));
+        const near = counted.reduce((best, point) =>
+          Math.abs(point.at - at) < Math.abs(best.at - at) ? point : best,
+        );
         track.title = `${utc(near.at).slice(0, 19)}: mean ${nanoseconds(near.mean)}, ${nanoseconds(near.min)} to ${nanoseconds(near.max)}`;
       },
     },
@@ -75,5 +93,10 @@ function offsetRow(name, all, range) {
     el("small", { class: "top" }, `+${nanoseconds(limit)}`),
     el("small", { class: "bottom" }, `−${nanoseconds(limit)}`),
   );
-  return el("div", { class: "lane offsets" }, el("div", { class: "name" }, name, el("small", {}, extent)), track);
+  return el(
+    "div",
+    { class: "lane offsets" },
+    el("div", { class: "name" }, name, el("small", {}, extent)),
+    track,
+  );
 }

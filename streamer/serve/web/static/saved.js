@@ -20,7 +20,11 @@ function showRange(wanted) {
   const length = Math.min(wanted.to - wanted.from, saved.end - saved.start);
   const from = Math.max(saved.start, Math.min(wanted.from, saved.end - length));
   const range = { from, to: from + length };
-  remember(length < saved.end - saved.start ? { from: from.toFixed(3), to: range.to.toFixed(3) } : { from: null, to: null });
+  remember(
+    length < saved.end - saved.start
+      ? { from: from.toFixed(3), to: range.to.toFixed(3) }
+      : { from: null, to: null },
+  );
   saved.sections.forEach(({ rows, node }, index) => {
     const series = Object.entries(Object.hasOwn(saved.series, node) ? saved.series[node] : {});
     savedTimelines[index].draw({ rows, series, range, until: saved.end });

@@ -1,7 +1,10 @@
 "use strict";
 // States over time, with offsets under them. The live page and the saved file both draw it.
 
-const TICK_STEPS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400, 172800, 604800];
+const TICK_STEPS = [
+  0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400, 172800,
+  604800,
+];
 const SHORTEST_RANGE = 1;
 const LONGEST_RANGE = 90 * 86400;
 const DRAG_PIXELS = 6;
@@ -22,12 +25,13 @@ class Timeline {
   // `onRange(range)` asks for another range, and `onSelect(id)` tells of a chosen state.
   // `lookUp(span)` may promise more about a cause. `presets` are further controls.
   constructor({ presets, onRange, onSelect, selected, lookUp }) {
-    Object.assign(this, { onRange, onSelect, selected, lookUp });
-    const control = (label, text, onclick) => el("button", { "aria-label": label, title: label, onclick }, text);
+    Object.assign(this, { onRange, onSelect, selected });
+    const control = (label, text, onclick) =>
+      el("button", { "aria-label": label, title: label, onclick }, text);
     this.caption = el("span", { class: "caption" });
     this.lanes = el("div", { class: "lanes", onkeydown: (event) => this.onKey(event) });
     this.brush = el("div", { class: "brush", hidden: "" });
-    this.cause = el("div", { class: "cause", "aria-live": "polite" });
+    this.cause = new CausePanel({ lookUp, onRange, onClose: () => this.select(null) });
     this.root = el(
       "div",
       { class: "timeline" },
@@ -46,7 +50,7 @@ class Timeline {
         this.caption,
       ),
       el("div", { class: "stage" }, this.lanes, this.brush),
-      this.cause,
+      this.cause.root,
     );
     this.lanes.addEventListener("pointerdown", (event) => this.drag(event));
     this.lanes.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
@@ -59,9 +63,22 @@ class Timeline {
     const width = this.lanes.clientWidth || 1000;
     this.trackPixels = width - Math.min(220, 0.36 * width); // As the style sheet has it.
     const names = qualifiers(rows.map((row) => row.condition));
-    const plots = [...series].sort(([a], [b]) => compareText(a, b)).map(([name, points]) => offsetRow(name, points, range)).filter(Boolean);
+    const plots = [...series]
+      .sort(([a], [b]) => compareText(a, b))
+      .map(([name, points]) => offsetRow(name, points, range))
+      .filter(Boolean);
     const marks = ticks(range, Math.max(2, this.trackPixels / 90));
-    const axis = () => el("div", { class: "lane axis", "aria-hidden": "true" }, el("div"), el("div", { class: "track" }, marks.map(({ at, text }) => el("span", { style: { left: this.percent(at) } }, text))));
+    const axis = () =>
+      el(
+        "div",
+        { class: "lane axis", "aria-hidden": "true" },
+        el("div"),
+        el(
+          "div",
+          { class: "track" },
+          marks.map(({ at, text }) => el("span", { style: { left: this.percent(at) } }, text)),
+        ),
+      );
     const [from, to] = [utc(range.from).slice(0, 19), utc(range.to).slice(0, 19)];
     this.caption.textContent = `${from} to ${from.slice(0, 10) === to.slice(0, 10) ? to.slice(11) : to} UTC`;
     const focused = this.lanes.contains(document.activeElement) && document.activeElement.dataset.key;
@@ -69,14 +86,22 @@ class Timeline {
       this.lanes,
       axis(),
       rows.map((row) => this.lane(row, names.get(keyOf(row.condition)))),
-      plots.length > 0 && [el("p", { class: "note" }, "Offsets: the line is the mean and the band the extremes, on a logarithmic scale"), plots, axis()],
+      plots.length > 0 && [
+        el(
+          "p",
+          { class: "note" },
+          "Offsets: the line is the mean and the band the extremes, on a logarithmic scale",
+        ),
+        plots,
+        axis(),
+      ],
       notes.map((note) => el("p", { class: "note" }, note)),
     );
     const buttons = [...this.lanes.querySelectorAll(".span")];
     const entry = buttons.find((button) => button.dataset.key === (focused || this.selected)) ?? buttons[0];
     if (entry) entry.tabIndex = 0;
     if (focused) entry?.focus({ preventScroll: true });
-    this.explain();
+    this.cause.show(this.chosen());
   }
 
   percent(at) {
@@ -94,9 +119,11 @@ class Timeline {
       if (end < from || span.start > to) continue;
       const id = `${keyOf(span.condition)}@${span.start.toFixed(3)}${end === span.start ? `:${span.condition.reason}` : ""}`;
       const pixels = pixel(end) - pixel(span.start);
-      const slot = pixels < BRIEF_PIXELS && id !== this.selected ? Math.floor(pixel(span.start) / BRIEF_PIXELS) : id;
+      const slot =
+        pixels < BRIEF_PIXELS && id !== this.selected ? Math.floor(pixel(span.start) / BRIEF_PIXELS) : id;
       const rival = kept.get(slot)?.span.condition;
-      if (!rival || SEVERITY[tone(span.condition)] < SEVERITY[tone(rival)]) kept.set(slot, { span, id, pixels });
+      if (!rival || SEVERITY[tone(span.condition)] < SEVERITY[tone(rival)])
+        kept.set(slot, { span, id, pixels });
     }
     return [...kept.values()];
   }
@@ -111,7 +138,10 @@ class Timeline {
         "button",
         {
           class: `span ${tone(condition)}${pixels < BRIEF_PIXELS ? " brief" : ""}`,
-          style: { left: `min(${this.percent(start)}, 100% - ${BRIEF_PIXELS}px)`, width: `${(100 * pixels) / this.trackPixels}%` },
+          style: {
+            left: `min(${this.percent(start)}, 100% - ${BRIEF_PIXELS}px)`,
+            width: `${(100 * pixels) / this.trackPixels}%`,
+          },
           tabindex: -1,
           title: label,
           "aria-label": label,
@@ -119,58 +149,33 @@ class Timeline {
           "data-key": id,
           onclick: () => this.select(id),
         },
-        pixels > 20 && el("span", {}, GLYPHS[tone(condition)], pixels > 70 && ` ${condition.reason || condition.status}`),
+        pixels > 20 &&
+          el("span", {}, GLYPHS[tone(condition)], pixels > 70 && ` ${condition.reason || condition.status}`),
       );
     });
-    return el("div", { class: "lane" }, el("div", { class: "name", title: name }, row.condition.type, " ", el("small", {}, qualifier)), el("div", { class: "track" }, buttons));
+    return el(
+      "div",
+      { class: "lane" },
+      el("div", { class: "name", title: name }, row.condition.type, " ", el("small", {}, qualifier)),
+      el("div", { class: "track" }, buttons),
+    );
   }
 
   select(id) {
     this.selected = id;
-    for (const button of this.lanes.querySelectorAll(".span")) button.setAttribute("aria-pressed", button.dataset.key === id);
+    for (const button of this.lanes.querySelectorAll(".span"))
+      button.setAttribute("aria-pressed", button.dataset.key === id);
     this.onSelect(id);
-    this.explain();
+    this.cause.show(this.chosen());
   }
 
   // A link holds a state's exact start, and a state from before the range is known to the second only.
   chosen() {
     const second = (id) => id?.replace(/\.\d+$/, "");
-    return this.spans.get(this.selected) ?? [...this.spans].find(([id]) => second(id) === second(this.selected))?.[1];
-  }
-
-  explain() {
-    const { span, name } = this.chosen() ?? {};
-    const shown = JSON.stringify(span ?? null);
-    if (shown === this.explained) return;
-    this.explained = shown;
-    this.cause.classList.toggle("open", Boolean(span));
-    if (!span) return refill(this.cause, el("p", { class: "note" }, "Click a state to see its cause, and drag to zoom. By keyboard: arrows, Enter, + and −."));
-    const { condition, start, end } = span;
-    const lasted = end != null && (end - start < 1 ? `${Math.round((end - start) * 1000)} ms` : duration(end - start));
-    const facts = [
-      ["Began", `${utc(start)} UTC, and ${lasted ? `lasted ${lasted}` : "has not ended"}`],
-      ["Message", condition.message],
-      ["Of", [condition.profile && `profile ${condition.profile}`, condition.filename].filter(Boolean).join(", ")],
-      ["Cause", this.causeOf(span)],
-    ];
-    refill(
-      this.cause,
-      el("div", { class: "heading" }, el("h3", {}, name), badge(condition, `${condition.status} ${condition.reason}`), el("button", { "aria-label": "Close", onclick: () => this.select(null) }, "✕")),
-      el("dl", {}, facts.filter(([, value]) => value).map(([term, value]) => [el("dt", {}, term), el("dd", {}, value)])),
+    return (
+      this.spans.get(this.selected) ??
+      [...this.spans].find(([id]) => second(id) === second(this.selected))?.[1]
     );
-  }
-
-  causeOf(span) {
-    const { cause, start } = span;
-    if (!cause) {
-      const back = () => this.onRange({ from: start - 60, to: start + 60 });
-      return ["It began before this range. ", el("button", { onclick: back }, "Go to its start")];
-    }
-    const event = el("small", {}, `event ${cause.id} from ${cause.source}`);
-    if (cause.line) return [el("code", {}, cause.lineNumber ? `line ${cause.lineNumber}: ` : "", cause.line), this.lookUp && event];
-    if (!this.lookUp) return "No single line: evidence ran out, or a manifest was read.";
-    this.lookUp(span).then((found) => found && event.before(el("code", {}, found)), () => {});
-    return event;
   }
 
   zoom(factor, around) {
@@ -188,7 +193,10 @@ class Timeline {
 
   timeAt(clientX) {
     const box = this.lanes.querySelector(".track").getBoundingClientRect();
-    return this.range.from + Math.min(1, Math.max(0, (clientX - box.left) / box.width)) * (this.range.to - this.range.from);
+    return (
+      this.range.from +
+      Math.min(1, Math.max(0, (clientX - box.left) / box.width)) * (this.range.to - this.range.from)
+    );
   }
 
   onWheel(event) {
@@ -211,17 +219,25 @@ class Timeline {
         const postponed = this.postponed;
         this.pressed = this.postponed = null;
         postponed?.();
-        if (event.type === "pointerup" && dragged(event)) this.onRange({ from, to: Math.max(to, from + SHORTEST_RANGE) });
+        if (event.type === "pointerup" && dragged(event))
+          this.onRange({ from, to: Math.max(to, from + SHORTEST_RANGE) });
       });
     };
     this.pressed = true;
     listen("pointermove", (event) => {
       const left = Math.min(down.clientX, event.clientX) - this.lanes.getBoundingClientRect().left;
-      Object.assign(this.brush.style, { left: `${left}px`, width: `${Math.abs(event.clientX - down.clientX)}px` });
+      Object.assign(this.brush.style, {
+        left: `${left}px`,
+        width: `${Math.abs(event.clientX - down.clientX)}px`,
+      });
       this.brush.hidden = !dragged(event);
     });
     listen("pointerup", (event) => {
-      if (dragged(event)) this.lanes.addEventListener("click", (click) => click.stopPropagation(), { capture: true, signal: AbortSignal.timeout(50) });
+      if (dragged(event))
+        this.lanes.addEventListener("click", (click) => click.stopPropagation(), {
+          capture: true,
+          signal: AbortSignal.timeout(50),
+        });
       end(event);
     });
     listen("pointercancel", end);
