@@ -65,18 +65,39 @@ class Intake:
         return heal
 
     async def run(self) -> None:
-        consumer, writer = self._consumer, self._writer
         while True:
-            await writer.batch.room()
-            fetched = await consumer.getmany(timeout_ms=5000, max_records=_RECORDS_AT_ONCE)
-            for where, records in fetched.items():
-                take = self._take_event if where.topic == writer.topics.events else self._take_fact
-                for record in records:
-                    if ROUTED not in record.headers:
-                        take(record)
-                self.offsets[where.topic] = records[-1].offset + 1
-                self.read_at = time.monotonic()
+            await self._writer.batch.room()
+            try:
+                self._take(await self._consumer.getmany(timeout_ms=5000, max_records=_RECORDS_AT_ONCE))
+            except UnicodeDecodeError:
+                await self._step_over_unreadable()
             await asyncio.sleep(0)
+
+    def _take(self, fetched: dict[Any, list[Record]]) -> None:
+        for where, records in fetched.items():
+            take = self._take_event if where.topic == self._writer.topics.events else self._take_fact
+            for record in records:
+                if ROUTED not in record.headers:
+                    take(record)
+            self.offsets[where.topic] = records[-1].offset + 1
+            self.read_at = time.monotonic()
+
+    async def _step_over_unreadable(self) -> None:
+        """aiokafka raises on a header name that is not UTF-8, and drops what it had read with it."""
+        consumer = self._consumer
+        for where in self._inputs:
+            consumer.seek(where, self.offsets[where.topic])
+            try:
+                while fetched := await consumer.getmany(where, timeout_ms=200, max_records=1):
+                    self._take(fetched)
+                    await self._writer.batch.room()
+            except UnicodeDecodeError:
+                offset = max(self.offsets[where.topic], await consumer.position(where))
+                self._writer.reject_unreadable(
+                    where.topic, offset, "a header's name in its batch is not UTF-8"
+                )
+                self.offsets[where.topic] = offset + 1
+                consumer.seek(where, offset + 1)
 
     async def lag(self) -> dict[str, int]:
         """As of the last fetch."""

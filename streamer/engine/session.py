@@ -210,6 +210,8 @@ class Session:
 
     async def _beat(self) -> None:
         interval = self._shared.services.settings.general.heartbeat_seconds
+        if self.watches:
+            await self.watches.catch_up(interval)
         while True:
             await self._batch.room()
             ref, data = f"streamer//heartbeat-{self._partition}", {"partition": self._partition}

@@ -51,13 +51,20 @@ class Watches:
             name.rstrip("/") for name, observer in self._observers.items() if not observer.current.is_set()
         ]
 
+    async def catch_up(self, seconds: float) -> None:
+        """Returns when every watch is open, or after that long."""
+        deadline = time.monotonic() + seconds
+        while self.not_current() and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+
     def blind(self, seconds: float) -> bool:
         """Whether a kind that the modules need has been out of sight for that long."""
         now = time.monotonic()
         if not self._planned:
             return now - self._began > seconds
         return any(
-            watcher.failing_since and now - watcher.failing_since > seconds
+            (watcher.failing_since and now - watcher.failing_since > seconds)
+            or not self._observers[name].current.is_set()
             for name, (watcher, _) in self._running.items()
             if any(module for module, _ in self._targets[name].wants)
         )

@@ -124,6 +124,10 @@ class Writer:
             cause, record.topic, record.partition, record.offset, record.key, record.headers, record.value
         )
 
+    def reject_unreadable(self, topic: str, offset: int, cause: str) -> None:
+        cause = f"{cause}, so it cannot be copied here; it stays at that offset"
+        self._reject(cause, topic, self.partition, offset, None, (), None)
+
     def reject_event(self, event: Event, cause: str) -> None:
         key = self.key(event.ref)
         headers = cloudevent.headers(event.type, event.id, self.source, event.at, key)

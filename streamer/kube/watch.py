@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 import orjson
 import structlog
+from aiohttp import StreamReader
 
 from streamer.kube.client import ApiError, KubeClient, Params
 from streamer.kube.discovery import is_served
@@ -139,24 +140,32 @@ class Watcher:
         async with self._kube.stream(
             self._path, {**self._selectors, **query}, idle_seconds=seconds + _GRACE_SECONDS
         ) as stream:
-            self._healthy()
-            partial: list[bytes] = []
-            while chunk := await stream.readany():
-                *lines, rest = chunk.split(b"\n")
-                if lines and partial:
-                    lines[0] = b"".join([*partial, lines[0]])
-                    partial.clear()
-                if rest:
-                    partial.append(rest)
-                if lines:
-                    self._take(lines)
-                    await self._sink.room()
+            self._sink.watching()
+            # A watch that opens and fails at once, over and over, is not a healthy one.
+            proven = asyncio.get_running_loop().call_later(1, self._healthy)
+            try:
+                await self._read(stream)
+            finally:
+                proven.cancel()
         lasted = time.monotonic() - began
         if lasted < 1:
             await self._backoff.wait()
         else:
             self._backoff.reset()
         return lasted > seconds - 1
+
+    async def _read(self, stream: StreamReader) -> None:
+        partial: list[bytes] = []
+        while chunk := await stream.readany():
+            *lines, rest = chunk.split(b"\n")
+            if lines and partial:
+                lines[0] = b"".join([*partial, lines[0]])
+                partial.clear()
+            if rest:
+                partial.append(rest)
+            if lines:
+                self._take(lines)
+                await self._sink.room()
 
     def _take(self, lines: list[bytes]) -> None:
         sink, version = self._sink, None
@@ -179,7 +188,6 @@ class Watcher:
         if self._said is not None:
             self._log.info("watching again")
         self._said, self._missing, self.failing_since = None, 0, None
-        self._sink.watching()
 
     def _say(self, level: str, text: str, status: int) -> None:
         """Once for each kind of failure, however its wording varies."""

@@ -179,6 +179,14 @@ def test_bad_records_are_rejected_whole_with_their_cause_and_the_partition_moves
     assert listed[1]["value"] == {"text": "{}"}
 
 
+def test_a_header_name_that_is_not_utf8_does_not_stop_the_partition(streamer, cluster):
+    kcat = ["kcat", "-b", streamer.stack.bootstrap, "-P", "-t", f"{streamer.prefix}facts", "-p", "1"]
+    subprocess.run([*kcat, "-H", b"\xff=x"], input=b"value", check=True, timeout=60)
+    streamer.topics.wait_for("rejects", lambda record: "is not UTF-8, so it cannot" in record.data["cause"])
+    for each in [cluster.apply(volume(unique("after"))) for _ in range(6)]:
+        cluster.wait_entry(each, "Ready", reason="Available")
+
+
 def resource_events(streamer):
     return [record for record in streamer.topics.read("events") if ".resource." in (record.type or "")]
 
