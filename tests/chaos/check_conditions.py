@@ -1,4 +1,4 @@
-"""Holds transitions, conditions and statuses against the workload's answer. It imports nothing of streamer."""
+"""Holds transitions, conditions and statuses against the workload's answer."""
 
 import re
 from collections import defaultdict

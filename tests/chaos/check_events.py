@@ -1,4 +1,4 @@
-"""Holds `events` against the cluster's true history. It imports nothing of streamer."""
+"""Holds `events` against the cluster's true history."""
 
 from collections import Counter, defaultdict
 from itertools import groupby
@@ -114,7 +114,7 @@ def compare(verdict, what, expected, actual):
 def no_owner_returns(evidence, verdict):
     """An id that an owner makes up is `<its random name>-<serial>`, and each key has one owner at a time."""
     for topic, type_ in (
-        ("events", "heartbeat."),
+        ("events", "engine.heartbeat."),
         ("events", "ptp."),
         ("conditions", "conditions."),
         ("transitions", ""),
@@ -124,7 +124,7 @@ def no_owner_returns(evidence, verdict):
             owners[key].append(record.id.partition("-")[0])
         for key, names in owners.items():
             turns = [name for name, _ in groupby(names)]
-            if type_ == "heartbeat.":
+            if type_ == "engine.heartbeat.":
                 verdict.counts["changes of owner"] += len(turns) - 1
             if len(turns) != len(set(turns)):
                 verdict.found("zombie", f"a replaced owner committed to {key} in {topic}: {' '.join(turns)}")

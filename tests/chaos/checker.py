@@ -1,4 +1,4 @@
-"""Every claim, over one run's evidence."""
+"""Every claim, over one run's evidence. None of it imports streamer."""
 
 from tests.chaos import check_conditions, check_events
 from tests.chaos.evidence import Verdict

@@ -53,7 +53,6 @@ def run(directory, churn_seconds, outage_seconds):
             rig.stack.start("kafka")
             started_at = time.monotonic()
             moved = workload.statuses_move(180)
-            print(
-                f"statuses {'moved' if moved else 'were still stuck'} {time.monotonic() - started_at:.0f} s after its return"
-            )
+            took = time.monotonic() - started_at
+            print(f"statuses {'moved' if moved else 'were still stuck'} {took:.0f} s after its return")
         return flat and moved and max(unknown) < outage_seconds

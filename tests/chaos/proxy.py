@@ -41,7 +41,7 @@ class Proxy:
         self._do(self._flowing.clear)
 
     def blackhole(self):
-        """Bytes vanish. These connections stay open and dead after `mend`, as behind a NAT that forgot them."""
+        """Bytes vanish. These connections stay dead after `mend`, as behind a NAT that forgot them."""
         self._swallowing = True
         self._do(lambda: [setattr(link, "dead", True) for link in self._links])
 

@@ -64,7 +64,5 @@ def run(directory, pods, trials):
                 print(f"  {name}: {took[name][-1]:.1f} s")
                 rig.start(2)
     for name, seconds in took.items():
-        print(
-            f"{name}: median {statistics.median(seconds):.1f} s, at most {max(seconds):.1f} s of {_LIMITS[name]}"
-        )
+        print(f"{name}: median {statistics.median(seconds):.1f} s, longest {max(seconds):.1f} s")
     return all(max(seconds) <= _LIMITS[name] for name, seconds in took.items())

@@ -35,7 +35,7 @@ class Pool:
     """Objects of one kind. The oldest makes way for a new one, which now and then takes its name."""
 
     def __init__(self, api, stem, build, size, turnover):
-        self._api, self._stem, self._build = api, stem, build
+        self._api, self._build = api, build
         self._size, self._turnover = size, turnover
         self._names = (f"{stem}-{number}" for number in itertools.count())
         self.live = deque()
@@ -65,12 +65,12 @@ class Pool:
 
 
 class Workload:
-    """`pods` is how many live at once, `rate` their steps a second, and `turnover` the share that replace one."""
+    """`rate` is the pods' steps a second, and `turnover` the share of those that replace a pod."""
 
-    def __init__(self, rig, seed, *, pods=100, rate=100, turnover=0.1, others=1.0):
+    def __init__(self, rig, seed, *, rate=100, turnover=0.1, others=1.0):
         api, self._seed, self._witness = rig.stack.api, seed, rig.witness
         self.clocks = clocks.set_up(rig.stack, wait)
-        self.pods = Pool(api, "pod", pod, pods, turnover)
+        self.pods = Pool(api, "pod", pod, 100, turnover)
         self.volumes = Pool(api, "volume", volume, 12, 0.1)
         self.idle_configs = Pool(api, "idle", lambda name: ptp_config(name, nodes=["nowhere"]), 2, 0.5)
         self.steps = 0
