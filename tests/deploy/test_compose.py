@@ -135,4 +135,5 @@ def test_the_services_own_commands_and_settings_tell_the_story(services, tmp_pat
         reasons = {condition["reason"] for condition in changes if condition}
         assert reasons >= {"LOCKED", "FREERUN", "Exited", "Released"}
         host.processes["streamer"].terminate()
+        host.processes["streamer"].wait(60)
     assert [host.processes[name].returncode for name in ("kubernetes", "streamer", "story")] == [0, 0, 0]
