@@ -59,7 +59,8 @@ def _identity(pod: Json) -> list[str | None]:
 def _without_secrets(message: str, pod: Json) -> str:
     """An admission policy may quote what it refuses."""
     values = [pod["metadata"]["annotations"].get(CLOUD_CONFIG_B64)]
-    values += [each.get("value") for step in pod["spec"]["initContainers"] for each in step.get("env", ())]
+    steps = pod["spec"]["initContainers"] + pod["spec"]["containers"]
+    values += [each.get("value") for step in steps for each in step.get("env", ())]
     for value in values:
         if isinstance(value, str) and len(value) > 4:  # A shorter one would blot out ordinary words.
             message = message.replace(value, "<redacted>")

@@ -1,18 +1,22 @@
 """The I/O of a seed image's build. The cloud-config goes from the SeedImage to the pod, and nowhere else."""
 
 import asyncio
+import secrets
 
 from streamer.adapters.keeper import Keeper
 from streamer.adapters.pod_keeping import PodRefused, ensure_pod, read_owner
+from streamer.kube.client import MERGE_PATCH, ApiError
 from streamer.model.conditions import clip
+from streamer.model.resources import PODS
 from streamer.modules.channels.messages import (
     BUILD_BLOCKED,
     BuildBlocked,
     BuildPod,
+    DownloadLink,
     InvalidSpec,
     RetriggerReset,
 )
-from streamer.modules.channels.names import SEED_IMAGES
+from streamer.modules.channels.names import SEED_IMAGES, SERVE_PORT
 from streamer.modules.channels.pod_specs import build_pod
 
 _LONGEST_WAIT_SECONDS = 300
@@ -26,7 +30,9 @@ class BuildPodKeeper(Keeper[BuildPod]):
         ref = SEED_IMAGES.ref(owner.namespace, owner.name)
         while seed := await read_owner(self.kube, SEED_IMAGES, owner, intent.generation):
             try:
-                await ensure_pod(self.host, owner, build_pod(seed, intent.job, self.options))
+                await ensure_pod(
+                    self.host, owner, build_pod(seed, intent.job, secrets.token_hex(16), self.options)
+                )
                 return
             except InvalidSpec as error:
                 self.host.observe(
@@ -39,6 +45,27 @@ class BuildPodKeeper(Keeper[BuildPod]):
                 self.host.observe(BUILD_BLOCKED, ref, said := blocked)
             await asyncio.sleep(wait)
             wait = min(2 * wait, _LONGEST_WAIT_SECONDS)
+
+
+class DownloadLinkKeeper(Keeper[DownloadLink]):
+    intent = DownloadLink
+
+    async def keep(self, intent: DownloadLink) -> None:
+        owner = intent.owner
+        pod = await self.kube.find(PODS.path(owner.namespace, owner.name))
+        if pod is None or pod["metadata"]["uid"] != intent.pod_uid:
+            return
+        token, ip = pod["spec"]["containers"][0]["env"][0]["value"], pod["status"]["podIP"]
+        url = f"http://{f'[{ip}]' if ':' in ip else ip}:{SERVE_PORT}/{token}/{owner.name}.iso"
+        status = {"downloadURL": url, "checksumURL": f"{url}.sha256", "downloadToken": token}
+        path = f"{SEED_IMAGES.path(owner.namespace, owner.name)}/status"
+        try:
+            # Not strict: older CRDs lack `checksumURL`.
+            patch = {"metadata": {"resourceVersion": intent.lacking}, "status": status}
+            await self.kube.request("PATCH", path, body=patch, content_type=MERGE_PATCH)
+        except ApiError as error:
+            if error.status not in (404, 409):  # The newer version brings a newer intent.
+                raise ApiError(error.status, str(error).replace(token, "<redacted>")) from None
 
 
 class RetriggerKeeper(Keeper[RetriggerReset]):

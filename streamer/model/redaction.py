@@ -13,7 +13,12 @@ from streamer.model.resources import PODS, Json
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _CLOUD_CONFIG_ANNOTATION = "elemental.cattle.io/cloud-config-b64"
 _CLOUD_CONFIG = "cloud-config"
-_CLOUD_CONFIG_HOLDERS = {"configmaps": ("data", "binaryData"), "seedimages.elemental.cattle.io": ("spec",)}
+# A seed image's download link opens the image, and so its cloud-config.
+LINK_FIELDS = ("downloadURL", "checksumURL", "downloadToken")
+_DIGESTED = {
+    "configmaps": [("data", _CLOUD_CONFIG), ("binaryData", _CLOUD_CONFIG)],
+    "seedimages.elemental.cattle.io": [("spec", _CLOUD_CONFIG), *(("status", name) for name in LINK_FIELDS)],
+}
 _CONTAINER_LISTS = ("containers", "initContainers", "ephemeralContainers")
 _STEP = re.compile(r"""\.?(?:([\w*-]+)|\[(\*)\]|\["([^"]+)"\]|\['([^']+)'\])""")
 _NEEDED = [
@@ -118,7 +123,7 @@ def redactor(resource: str, rules: Sequence[str] = ()) -> Callable[[Json], None]
     """A function that redacts, in place, an object of the resource with that name."""
     paths = [path for scope, path in map(parse_rule, rules) if scope in ("", resource)]
     strip = _strip_pod if resource == PODS.name else _strip_anywhere
-    holders = _CLOUD_CONFIG_HOLDERS.get(resource, ())
+    digested = _DIGESTED.get(resource, ())
 
     def redact(obj: Json) -> None:
         meta = obj["metadata"]
@@ -127,9 +132,9 @@ def redactor(resource: str, rules: Sequence[str] = ()) -> Callable[[Json], None]
             annotations.pop(_LAST_APPLIED, None)
             if _CLOUD_CONFIG_ANNOTATION in annotations:
                 _hide_build_config(obj, annotations)
-        for name in holders:
-            if _CLOUD_CONFIG in (holder := obj.get(name) or {}):
-                holder[_CLOUD_CONFIG] = digest(holder[_CLOUD_CONFIG])
+        for section, name in digested:
+            if name in (holder := obj.get(section) or {}):
+                holder[name] = digest(holder[name])
         strip(obj)
         for path in paths:
             _remove(obj, path)

@@ -301,6 +301,9 @@ def test_a_seed_image_holds_its_cloud_config_and_is_rebuilt_when_that_changes(
     with pytest.raises(urllib.error.HTTPError, match="404"):
         fetch(status["downloadURL"].replace(status["downloadToken"], "other"))
     assert base64.b64decode(pod["metadata"]["annotations"][names.CLOUD_CONFIG_B64]) == files[CONFIG_FILE]
+    for topic in ("events", "facts", "state", "conditions", "transitions"):
+        values = [record.value or b"" for record in world.streamer.topics.read(topic)]
+        assert not any(status["downloadToken"].encode() in value for value in values), topic
     cluster.kubectl("wait", "--for=condition=SeedImageReady", "-n", NAMESPACE, "seedimage/seed")
 
     world.edit(seed, **{"cloud-config": {"users": [], "hostname": "a"}, "cleanupAfterMinutes": 30})

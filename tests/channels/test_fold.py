@@ -6,7 +6,14 @@ from streamer.model.driver import Driver
 from streamer.modules.channels import messages
 from streamer.modules.channels.messages import BuildBlocked, BuildPod, NoPod, SyncFinished, SyncPod, Versions
 from streamer.modules.channels.module import ChannelsModule
-from streamer.modules.channels.names import CHANNELS, CLOUD_CONFIG_B64, JOB, POD_FOR_LABEL, SEED_IMAGES
+from streamer.modules.channels.names import (
+    CHANNELS,
+    CLOUD_CONFIG_B64,
+    JOB,
+    POD_FOR_LABEL,
+    SEED_IMAGES,
+    TOKEN_DIGEST,
+)
 from tests.channels.support import NAMESPACE, channel, seed_image, stored
 
 HOUR = 3600
@@ -60,12 +67,12 @@ class Scene(Driver):
         self.owner = stored({**self.owner, "spec": self.owner["spec"] | spec}, generation)
         self.apply(self.owner, at)
 
-    def pod(self, phase, status=None, job=None, at=None, config="", **metadata):
+    def pod(self, phase, status=None, job=None, at=None, config="", token="", **metadata):
         job = job or self.job
         metadata = {"namespace": NAMESPACE, "name": "a", "uid": f"pod-{job}", **metadata}
         metadata |= {
             "labels": {POD_FOR_LABEL: self.owner["kind"]},
-            "annotations": {JOB: job, CLOUD_CONFIG_B64: config},
+            "annotations": {JOB: job, CLOUD_CONFIG_B64: config, TOKEN_DIGEST: token},
         }
         pod = {
             "apiVersion": "v1",
@@ -256,12 +263,12 @@ def test_a_build_shows_its_progress_and_has_a_url_only_while_it_is_served():
         lambda: scene.pod("Running", SERVING, deletionTimestamp="2026-01-01T00:00:00Z"),
     ):
         step()
-        seen.append((*scene.says, scene.status["state"], scene.status["downloadURL"]))
+        seen.append((*scene.says, scene.status["state"], scene.status.get("downloadURL", "kept")))
     assert seen == [
         ("False", "SeedImageBuildNotStarted", "Initialized", None),
         ("False", "SeedImageBuildOngoing", "Started", None),
         ("False", "SeedImageBuildOngoing", "Started", None),
-        ("True", "SeedImageBuildSuccess", "Completed", f"http://10.0.0.7:8765/pod-{scene.job}/a.iso"),
+        ("True", "SeedImageBuildSuccess", "Completed", "kept"),
         ("Unknown", "SeedImageBuildUnknown", "Completed", None),
         ("False", "SeedImageBuildFailure", "Failed", None),
         ("False", "SeedImageBuildNotStarted", "Initialized", None),
@@ -317,9 +324,17 @@ def test_an_image_is_removed_on_time_and_stays_removed(disturb):
 
 def test_with_no_cleanup_time_an_image_stays():
     scene = Scene(seed_image("a", cleanupAfterMinutes=0))
-    scene.pod("Running", SERVING | {"podIP": "fd00::7"})
+    scene.pod("Running", SERVING)
     scene.advance(1000 * HOUR)
-    assert scene.status["downloadURL"].startswith("http://[fd00::7]:8765/")
+    assert scene.says == ("True", "SeedImageBuildSuccess")
+
+
+def test_an_image_is_ready_only_once_the_status_links_to_this_pod():
+    scene = Scene(seed_image("a"))
+    scene.pod("Running", SERVING, token="sha256:new")
+    for shown, ready in (("sha256:old", False), ("sha256:new", True), ("", False)):
+        scene.apply(scene.owner | {"status": {"downloadToken": shown}})
+        assert (scene.says[0], messages.DownloadLink in scene.wants) == (str(ready), not ready)
 
 
 def test_a_refused_pod_is_said_until_one_exists():

@@ -21,7 +21,9 @@ from tests.channels.support import channel, seed_image, stored
 
 
 def pod_of(owner, **options):
-    return (build_pod if owner["kind"] == "SeedImage" else sync_pod)(stored(owner), "1", Options(**options))
+    if owner["kind"] == "SeedImage":
+        return build_pod(stored(owner), "1", "token", Options(**options))
+    return sync_pod(stored(owner), "1", Options(**options))
 
 
 def pod_main(*arguments, **env):

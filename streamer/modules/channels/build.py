@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from streamer.model.conditions import Finding, Status
 from streamer.model.module import Fact, Intent, Rendered, Tick
+from streamer.model.redaction import LINK_FIELDS
 from streamer.model.resources import Json, Subject
 from streamer.model.store import Store, Table
 from streamer.model.times import parse_time
-from streamer.modules.channels.messages import BuildBlocked, BuildPod, NoPod, RetriggerReset
-from streamer.modules.channels.names import SERVE_PORT
+from streamer.modules.channels.messages import BuildBlocked, BuildPod, DownloadLink, NoPod, RetriggerReset
 from streamer.modules.channels.pod_facts import POD, PodSeen
 
 CONDITION_TYPES = ("Ready", "SeedImageReady")
@@ -35,6 +35,9 @@ class SeedSeen(Struct, frozen=True):
     retrigger: bool
     keep_minutes: int
     problem: str
+    # The digest that redaction leaves of `status.downloadToken`, and the version that had it.
+    token: str = ""
+    version: str = ""
 
 
 class Build(Struct, frozen=True):
@@ -73,6 +76,8 @@ def read_seed(seed: Json) -> SeedSeen:
         retrigger=spec.get("retriggerBuild") is True,
         keep_minutes=spec.get("cleanupAfterMinutes", 60),
         problem=problem,
+        token=(seed.get("status") or {}).get("downloadToken", ""),
+        version=meta.get("resourceVersion", ""),
     )
 
 
@@ -123,11 +128,11 @@ class Builds:
         if any_pod and (unwanted or any_pod.job != build.job):
             intents.append(NoPod(owner.namespace, owner.name, any_pod.uid))
         ready, reason, message = _progress(seed, build, pod)
-        status: Json = dict.fromkeys(("downloadURL", "checksumURL", "downloadToken"))
-        if pod and ready == "True":
-            host = f"[{pod.ip}]" if ":" in pod.ip else pod.ip
-            url = f"http://{host}:{SERVE_PORT}/{pod.uid}/{owner.name}.iso"
-            status = {"downloadURL": url, "checksumURL": f"{url}.sha256", "downloadToken": pod.uid}
+        # The link opens an image that may hold credentials, so a keeper writes it and it is in no topic.
+        status: Json = {} if ready == "True" else dict.fromkeys(LINK_FIELDS)
+        if pod and ready == "True" and seed.token != pod.token:
+            intents.append(DownloadLink(owner, seed.generation, pod.uid, seed.version))
+            ready, reason, message = "False", "SeedImageBuildOngoing", "the download link is being written"
         built = ready != "False" or reason == "SeedImageBuildDeadline"
         status["state"] = "Completed" if built else _STATES.get(reason, "Failed")
         return Rendered(

@@ -65,6 +65,13 @@ class BuildPod(_ForOwner, frozen=True):
     last_seen: str
 
 
+class DownloadLink(_ForOwner, frozen=True):
+    """The status has the link to this pod's image, which the version `lacking` did not."""
+
+    pod_uid: str
+    lacking: str
+
+
 class RetriggerReset(_ForOwner, frozen=True):
     """`spec.retriggerBuild` is false again."""
 

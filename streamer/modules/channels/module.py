@@ -32,6 +32,7 @@ class ChannelsModule(Module):
         "streamer.adapters.channel_sync:SyncPodKeeper",
         "streamer.adapters.channel_sync:VersionsKeeper",
         "streamer.adapters.seed_build:BuildPodKeeper",
+        "streamer.adapters.seed_build:DownloadLinkKeeper",
         "streamer.adapters.seed_build:RetriggerKeeper",
         "streamer.adapters.pod_keeping:NoPodKeeper",
     )

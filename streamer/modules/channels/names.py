@@ -18,6 +18,7 @@ POD_FOR_LABEL = "streamer.dev/pod-for"
 JOB = "streamer.dev/job"
 
 DISPLAY_CONTAINER = "display"
+TOKEN_DIGEST = "streamer.dev/download-token-digest"
 SERVE_PORT = 8765
 
 

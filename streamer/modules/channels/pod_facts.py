@@ -7,7 +7,7 @@ from msgspec import Struct
 from streamer.model.conditions import clip
 from streamer.model.resources import Json
 from streamer.model.store import Table
-from streamer.modules.channels.names import CLOUD_CONFIG_B64, JOB
+from streamer.modules.channels.names import CLOUD_CONFIG_B64, JOB, TOKEN_DIGEST
 
 _ORDINARY_WAITS = ("PodInitializing", "ContainerCreating")
 
@@ -22,6 +22,7 @@ class PodSeen(Struct, frozen=True):
     leaving: bool
     ip: str
     cloud_config: str
+    token: str = ""  # its digest
 
 
 class PodGone(Struct, frozen=True):
@@ -47,6 +48,7 @@ def read_pod(pod: Json) -> PodSeen:
         leaving="deletionTimestamp" in meta,
         ip=status.get("podIP", ""),
         cloud_config=sha256(annotations.get(CLOUD_CONFIG_B64, "").encode()).hexdigest(),
+        token=annotations.get(TOKEN_DIGEST, ""),
     )
 
 

@@ -5,6 +5,7 @@ import posixpath
 import re
 from typing import Any
 
+from streamer.model.redaction import digest
 from streamer.model.resources import Json, Subject
 from streamer.modules.channels import names
 from streamer.modules.channels.cloud_config import render_cloud_config
@@ -46,7 +47,7 @@ def sync_pod(channel: Json, job: str, options: Options) -> Json:
     return _pod(channel, {names.JOB: job}, options, [runner], display, [{"name": "output", "emptyDir": {}}])
 
 
-def build_pod(seed: Json, job: str, options: Options) -> Json:
+def build_pod(seed: Json, job: str, token: str, options: Options) -> Json:
     """The cloud-config reaches the build as a file that the kubelet fills from the pod's annotation."""
     spec = seed["spec"]
     base, config = spec.get("baseImage", "").strip(), render_cloud_config(spec.get("cloud-config"))
@@ -74,7 +75,7 @@ def build_pod(seed: Json, job: str, options: Options) -> Json:
     build = _ours("build", options, with_config, "build", *files)
     served = (f"--file={_IMAGE}", f"--name={seed['metadata']['name']}.iso", f"--port={names.SERVE_PORT}")
     serve = _ours("serve", options, mounts, "serve", *served) | {
-        "env": [{"name": "DOWNLOAD_TOKEN", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}],
+        "env": [{"name": "DOWNLOAD_TOKEN", "value": token}],
         "ports": [{"name": "http", "containerPort": names.SERVE_PORT}],
         "readinessProbe": {"tcpSocket": {"port": names.SERVE_PORT}, "periodSeconds": 5},
     }
@@ -86,6 +87,7 @@ def build_pod(seed: Json, job: str, options: Options) -> Json:
     annotations = {
         names.JOB: job,
         names.BASE_IMAGE: base,
+        names.TOKEN_DIGEST: digest(token),
         names.CLOUD_CONFIG_B64: base64.b64encode(config).decode(),
     }
     pod = _pod(seed, annotations, options, [fetch, build], serve, volumes)
