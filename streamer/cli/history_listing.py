@@ -104,9 +104,9 @@ class Listing:
             refs = {change.ref for change, _ in lasting}
             self._names_subjects = wide or len(refs) > 1 or not self._selection.picks_by_name(refs.pop())
             subject = ("NAMESPACE", "SUBJECT") if self._names_subjects else ()
-            more = ("PROFILE", "FILE", "MESSAGE") if wide else ()
-            middle = ("NODE", "CONDITION", "PROCESS", "FROM", "TO", "LASTED")
-            self._table = Table("TIME", *subject, *middle, *more, "CAUSE", whole=True)
+            more = ("FILE", "MESSAGE") if wide else ()
+            middle = ("NODE", "CONDITION", "PROCESS", "PROFILE", "FROM", "TO", "LASTED")
+            self._table = Table("TIME", *subject, *middle, *more, "CAUSE")
         events: dict[str, CloudEvent] = {}
         with suppress(StreamerError):  # The id of an event is still a cause.
             causes = ((change.transition.cause, change.written) for change, _ in lasting)
@@ -123,10 +123,11 @@ class Listing:
             transition.node or "",
             condition.type,
             condition.process,
+            condition.profile,
             _state(transition.previous),
             _state(transition.current),
             _lasted(change.at, end) if transition.current else "",
-            *((condition.profile, condition.filename, message) if wide else ()),
+            *((condition.filename, message) if wide else ()),
             _cause(change, events.get(transition.cause.id), wide),
         ]
 
@@ -172,6 +173,8 @@ def _cause(change: Change, event: CloudEvent | None, wide: bool) -> str:
     cause = change.transition.cause
     if cause.line:
         return cause.line
+    if cause.id.startswith("timer/") and not wide:
+        return "a timer ran out"
     if event is None:
         return f"event {cause.id} from {cause.source}"
     about = event.attributes.get("subject", "").partition("/")[2].replace("//", "/")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -13,7 +12,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _COLOURS = {"True": "green", "False": "red", "Unknown": "yellow"}
 _GAP = 3
-_LEAST_LAST_COLUMN = 30
 
 
 def output_option(command: F) -> F:
@@ -52,13 +50,11 @@ class Status(str):
 class Table:
     """Columns keep their width from one `print` to the next, or grow, as a watch needs."""
 
-    def __init__(self, *headings: str, whole: bool = False, widths: Sequence[int] = ()) -> None:
-        """Unless `whole`, the last column is cut to fit a terminal."""
+    def __init__(self, *headings: str, widths: Sequence[int] = ()) -> None:
         self._headings: Sequence[str] | None = headings
         self._widths = [*widths, *[0] * (len(headings) - len(widths))]
         terminal = sys.stdout.isatty()
         self._coloured = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        self._columns = shutil.get_terminal_size().columns if terminal and not whole else None
 
     def print(self, rows: Sequence[Sequence[str]]) -> None:
         if not rows:
@@ -77,8 +73,4 @@ class Table:
             text = (inert(cell) or "-").ljust(width + _GAP)
             colour = self._coloured and isinstance(cell, Status) and _COLOURS.get(cell.partition(" ")[0])
             line += click.style(text, fg=colour) if colour else text
-        last = inert(row[-1])
-        if self._columns:
-            room = max(_LEAST_LAST_COLUMN, self._columns - sum(self._widths[:-1]) - _GAP * (len(row) - 1))
-            last = last if len(last) <= room else last[: room - 3] + "..."
-        return (line + last).rstrip()
+        return (line + inert(row[-1])).rstrip()

@@ -22,7 +22,7 @@ class StatusTable:
         self._detailed, self._wide, self._watching = detailed, wide, watching
         which = ("CONDITION", "PROCESS", "PROFILE", *(("FILE",) if wide else ()), "STATUS")
         headings = ("NAMESPACE", "SUBJECT", "NODE", *(which if detailed else ("READY",)))
-        self._table = Table(*headings, "REASON", "AGE", "MESSAGE", whole=wide)
+        self._table = Table(*headings, "REASON", "AGE", "MESSAGE")
         self._printed: dict[tuple[object, ...], tuple[Sequence[object], list[str]]] = {}
 
     def print(self, subjects: list[list[Snapshot]], now: float) -> None:

@@ -38,7 +38,7 @@ class Listing:
         self._has_labels = label_matcher(selection.labels)
         self._listed_at: dict[str, float] = {}
         headings = ("TIME", "TYPE", "NAMESPACE", "OBJECT", *(("ID",) if self._wide else ()), "DETAIL")
-        self._table = Table(*headings, whole=self._wide, widths=(20, 21, 13, 30))
+        self._table = Table(*headings, widths=(20, 21, 13, 30))
 
     async def show(self, short_name: str, since: float | None, follow: bool) -> None:
         kafka = self._settings.kafka

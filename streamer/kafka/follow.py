@@ -16,7 +16,7 @@ from streamer.settings.groups import Kafka
 # For reading up to a known end: questions wait behind an idle fetch, so that must be short.
 ONCE: dict[str, Any] = {"fetch_max_wait_ms": 20}
 # For looking through history: little is fetched in vain, and no batch holds up the event loop for long.
-IN_SIPS = ONCE | {"max_partition_fetch_bytes": 128 << 10}
+IN_SIPS: dict[str, Any] = ONCE | {"max_partition_fetch_bytes": 128 << 10}
 
 _IDLE_SECONDS = 5
 _PROBE_SECONDS = 10

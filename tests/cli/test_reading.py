@@ -134,7 +134,7 @@ def test_history_tells_how_long_each_state_lasted_and_what_caused_it(world, run)
 
     table = run("history", "ptpconfig/gm", "--since", world.healthy_at).stdout
     (row,) = [line for line in table.splitlines() if "PortState" in line]
-    assert row.split()[1:8] == ["cli-2", "PortState", "ptp4l", "True", "MASTER", "False", "FAULTY"]
+    assert row.split()[1:9] == ["cli-2", "PortState", "ptp4l", "gm", "True", "MASTER", "False", "FAULTY"]
     assert row.endswith("MASTER to FAULTY on FAULT_DETECTED")
     assert "resource.added.v1 of persistentvolumes/disk" in run("history", "pv/disk").stdout
     assert "has no conditions" in run("history", "typo", code=1).stderr

@@ -63,6 +63,7 @@ class CausePanel {
         this.lookUp && event,
       ];
     if (!this.lookUp) return "No single line: evidence ran out, or a manifest was read.";
+    if (cause.id.startsWith("timer/")) return el("div", {}, "A timer ran out. ", event);
     this.lookUp(span).then(
       (found) => found && event.before(el("code", {}, found)),
       () => {},
