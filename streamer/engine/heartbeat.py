@@ -36,7 +36,7 @@ class Heartbeats:
         self._unwritten: set[int] = set()
         self._fresh = asyncio.Event()
         self._single_node, self._topology_at = False, -float("inf")
-        self._api_failed_at = 0.0
+        self._api_failed_at = self._looked_at = 0.0
         self._said = ""
         self.ran_before = False
 
@@ -63,9 +63,13 @@ class Heartbeats:
         return time.time() - self.oldest > self.limit
 
     def surely_stale(self) -> bool:
-        """Stale, and neither our own start nor an API outage explains it: heartbeats had time to show."""
+        """Stale, and neither our own start nor an API outage explains it: heartbeats had time to show.
+
+        The Lease must have shown it, since a replica that was frozen or cut off has only missed the others'.
+        """
         grace = min(self.limit, 3 * self._settings.general.heartbeat_seconds)
-        return self.stale() and time.time() - max(self._started_at, self._api_failed_at) > grace
+        shown = self._looked_at - self.oldest > self.limit
+        return shown and time.time() - max(self._started_at, self._api_failed_at) > grace
 
     def passed(self, partition: int, sent_at: float) -> None:
         if sent_at > self._beats[partition]:
@@ -78,7 +82,8 @@ class Heartbeats:
         while True:
             with suppress(TimeoutError):
                 # While stale, look often for other replicas' heartbeats: status writes wait for them.
-                async with asyncio.timeout(min(interval, 2) if self.stale() else interval * 1.2):
+                left = self.oldest + self.limit - time.time()
+                async with asyncio.timeout(min(interval, 2) if left < 0 else min(interval * 1.2, left + 0.1)):
                     await self._fresh.wait()
                 await asyncio.sleep(min(_GATHER_SECONDS, interval / 10))
             self._fresh.clear()
@@ -102,7 +107,9 @@ class Heartbeats:
     async def _exchange(self) -> None:
         ours = set(self._unwritten)
         if ours != self._beats.keys():
+            began = time.time()
             self._learn(await self._kube.find(self._path))
+            self._looked_at = began
         if not ours:
             return
         annotations = {
