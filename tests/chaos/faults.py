@@ -5,6 +5,7 @@ import signal
 import time
 
 from tests.chaos.rig import wait
+from tests.chaos.witness import PODS
 
 SESSION_SECONDS = 3
 
@@ -118,7 +119,10 @@ def compact(rig, random):
     """etcd forgets what happened while no replica could watch, so their watches get a 410."""
     for replica in rig.replicas:
         replica.api.refuse()
-    time.sleep(random.uniform(1.5, 3))
+    time.sleep(random.uniform(1, 2))
+    pods = rig.witness.history[PODS]
+    start = len(pods)
+    wait(lambda: sum(step.deleted for step in pods[start:]) >= 2, 30)
     rig.witness.compact()
     for replica in rig.replicas:
         replica.api.mend()

@@ -14,6 +14,8 @@ from tests.chaos.checker import check
 from tests.chaos.run import run
 from tests.chaos.witness import CONFIGS, PODS, REPORTS, VOLUMES
 
+pytestmark = pytest.mark.timeout(600)
+
 ROUNDS = [
     [faults.freeze],
     [faults.compact, faults.kill],
