@@ -1,0 +1,144 @@
+"""Stand-in nodes whose PTP daemons are healthy, and a watch of the configs that show it."""
+
+import asyncio
+import random
+import threading
+import time
+from contextlib import asynccontextmanager, contextmanager
+
+import orjson
+
+from benchmarks.contestants import api_session
+from streamer.stack.demo.daemon import Daemon, klog, process_status
+from streamer.stack.node import DAEMON_CONTAINER
+
+CONFIGS = "/apis/ptp.openshift.io/v1/namespaces/openshift-ptp/ptpconfigs"
+FLIPPED = "Phc2sysRunning"
+_METRICS = """\
+openshift_ptp_clock_state{iface="ens1fx",node="n",process="ptp4l"} 1
+openshift_ptp_clock_state{iface="CLOCK_REALTIME",node="n",process="phc2sys"} 1
+openshift_ptp_offset_ns{from="master",iface="ens1fx",node="n",process="ptp4l"} 3
+openshift_ptp_offset_ns{from="phc",iface="CLOCK_REALTIME",node="n",process="phc2sys"} -4
+openshift_ptp_interface_role{iface="ens1f0",node="n",process="ptp4l"} 1
+openshift_ptp_process_status{config="ptp4l.0.config",node="n",process="ptp4l"} 1
+openshift_ptp_process_status{config="ptp4l.0.config",node="n",process="phc2sys"} 1
+"""
+
+
+def _profile(name):
+    return {"name": name, "interface": "ens1f0", "ptp4lOpts": "-2 -s", "phc2sysOpts": "-a -r"}
+
+
+def ptp_config(name):
+    """It applies to the nodes that have the label `ptp/<name>`."""
+    recommend = {"profile": name, "priority": 4, "match": [{"nodeLabel": f"ptp/{name}"}]}
+    return {
+        "apiVersion": "ptp.openshift.io/v1",
+        "kind": "PtpConfig",
+        "metadata": {"name": name, "namespace": "openshift-ptp"},
+        "spec": {"profile": [_profile(name)], "recommend": [recommend]},
+    }
+
+
+def add_node(stack, name, config):
+    node = stack.node(name, {f"ptp/{config}": ""})
+    node.set_metrics(_METRICS)
+    daemon = Daemon(node, _profile(config))
+    daemon.apply_profile()
+    daemon.follow()
+    daemon.tick()
+    return node
+
+
+def log_path(node):
+    """What streamer asks for too, but for the lines already there."""
+    pod = f"/api/v1/namespaces/openshift-ptp/pods/{node.pod['metadata']['name']}"
+    return f"{pod}/log?container={DAEMON_CONTAINER}&follow=true&timestamps=true&tailLines=0"
+
+
+def offsets():
+    """A line from each of ptp4l and phc2sys."""
+    now, card, system = f"{time.monotonic():.3f}", random.randint(-20, 20), random.randint(-20, 20)
+    return [
+        f"ptp4l[{now}]: [ptp4l.0.config:6] master offset {card:10} s2 freq   +2840 path delay 1588",
+        f"phc2sys[{now}]: [ptp4l.0.config:6] CLOCK_REALTIME phc offset {system:9} s2 freq +2840 delay 552",
+    ]
+
+
+def chatter():
+    """Three of the lines that a daemon writes between offsets, and that bear on no condition."""
+    phase = random.randint(-9, 9)
+    return [
+        klog(f"setting phase offset to {phase} ns for clock id 5799633565433967664 iface ens1f0"),
+        klog("state updated for dpll =s2"),
+        klog(f"Largest offset {random.randint(0, 20)}"),
+    ]
+
+
+def flip(up):
+    return process_status("phc2sys", up)
+
+
+class Feed:
+    """Writes offsets to the logs from a thread, with the nodes spread evenly over each tick."""
+
+    def __init__(self, nodes, ticks_a_second, pairs_a_tick=1):
+        self._nodes, self._rate, self._pairs = nodes, ticks_a_second, pairs_a_tick
+        self.lines = 0
+
+    @contextmanager
+    def running(self):
+        stop = threading.Event()
+        thread = threading.Thread(target=self._write, args=(stop,), daemon=True)
+        thread.start()
+        try:
+            yield self
+        finally:
+            stop.set()
+            thread.join()
+
+    def _write(self, stop):
+        due = time.monotonic()
+        while not stop.is_set():
+            for node in (nodes := list(self._nodes)):
+                node.log(*offsets() * self._pairs)
+                self.lines += 2 * self._pairs
+                due += 1 / self._rate / len(nodes)
+                if due > time.monotonic() and stop.wait(due - time.monotonic()):
+                    return
+
+
+def _condition(config, type_):
+    status = config.get("status", {})
+    entries = status.get("conditions", []) + status.get("ptpStatus", {}).get("conditions", [])
+    return next((entry for entry in entries if entry["type"] == type_), {})
+
+
+def status_of(config, type_):
+    return _condition(config, type_).get("status")
+
+
+async def all_ready(streamer):
+    async def ready():
+        configs = streamer.stack.api.request("GET", CONFIGS)["items"]
+        return all(status_of(config, "PTPServiceReady") == "True" for config in configs)
+
+    await streamer.until("every PtpConfig to be ready", ready, every=0.5)
+
+
+@asynccontextmanager
+async def watched_configs(stack, path=CONFIGS):
+    """A list that grows by (time, config) with each change."""
+    seen = []
+
+    async def read(response):
+        async for line in response.content:
+            seen.append((time.monotonic(), orjson.loads(line)["object"]))
+
+    version = stack.api.request("GET", path)["metadata"]["resourceVersion"]
+    async with api_session(stack) as api, api.get(f"{path}?watch=true&resourceVersion={version}") as response:
+        reader = asyncio.create_task(read(response))
+        try:
+            yield seen
+        finally:
+            reader.cancel()

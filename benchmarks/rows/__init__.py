@@ -1,0 +1,1 @@
+"""Each row takes a fresh stack and the plan of the run, and gives figures."""

@@ -1,0 +1,164 @@
+"""From a daemon's log: the cost of a line, and the time until a status shows it."""
+
+import asyncio
+import time
+from statistics import median
+
+import orjson
+
+from benchmarks.checks import require
+from benchmarks.contestants import Floor, Streamer, api_session, paced
+from benchmarks.daemons import (
+    CONFIGS,
+    FLIPPED,
+    Feed,
+    add_node,
+    all_ready,
+    chatter,
+    flip,
+    log_path,
+    offsets,
+    ptp_config,
+    status_of,
+    watched_configs,
+)
+from benchmarks.figures import Figure, number, percentile, spread
+from benchmarks.topics import Output
+
+_LINES_A_PIECE = 20_000
+
+
+class _Samples:
+    """The offsets that streamer's summaries in `events` have counted. They must be all that were written."""
+
+    def __init__(self, output, written):
+        self._output, self._counted, self.written = output, 0, written
+
+    async def check(self):
+        async def all_counted():
+            for record in await self._output.more():
+                self._counted += sum(clock["count"] for clock in orjson.loads(record.value)["clocks"])
+            return self._counted >= self.written
+
+        await self._output.contestant.until("summaries of every offset", all_counted)
+        require(self._counted == self.written, f"streamer counted {self._counted} of {self.written} offsets")
+
+
+async def lines(stack, plan):
+    stack.apply(ptp_config("followers"))
+    nodes = [add_node(stack, f"node-{index}", "followers") for index in range(plan.size(50))]
+    # With metrics off, all that streamer does is owed to the logs.
+    streamer = await Streamer(stack, plan.profiles, ptp={"metrics": False}).ready()
+    floor = await Floor(stack, "split", [log_path(node) for node in nodes]).ready()
+    summary = ("ce_type", b"dev.streamer.ptp.offsets.v1")
+    async with Output(
+        streamer, streamer.prefix + "events", lambda record: summary in record.headers
+    ) as output:
+        feed = Feed(nodes, 16)
+        with feed.running():
+            await all_ready(streamer)
+            for _ in range(plan.rounds):
+                with streamer.measured(count := len(nodes) * 32 * plan.seconds), floor.measured(count):
+                    await asyncio.sleep(plan.seconds)
+        due = feed.lines
+        require(await floor.read(due) == due, "the floor read more lines than there were")
+        paced_costs, streamer.costs, floor.costs = (streamer.costs, floor.costs), [], []
+
+        samples = _Samples(output, feed.lines + 2 * len(nodes))
+        pieces = plan.size(1_000_000) // _LINES_A_PIECE
+        piece = "\n".join(line for _ in range(_LINES_A_PIECE // 5) for line in offsets() + chatter())
+        for _ in range(plan.rounds):
+            with streamer.measured(pieces * _LINES_A_PIECE), floor.measured(pieces * _LINES_A_PIECE):
+                for node in nodes[:pieces]:
+                    node.log(piece)
+                due += pieces * _LINES_A_PIECE
+                require(await floor.read(due) == due, "the floor read more lines than there were")
+                samples.written += pieces * _LINES_A_PIECE * 2 // 5
+                await samples.check()
+    return [
+        Figure(
+            f"CPU per log line, {len(nodes)} logs of 32 a second",
+            "µs",
+            paced_costs[0],
+            "splitting lines",
+            paced_costs[1],
+            3,
+        ),
+        Figure(
+            "CPU per log line, in a flood", "µs", streamer.costs, "splitting lines", floor.costs, at_most=3
+        ),
+    ]
+
+
+async def _delays(seen, names, count, change):
+    """Milliseconds from each of 20 changes a second, one object after another, to its sight in a watch."""
+    seen.clear()
+    sent, pending = [], []
+    async for index in paced(count, 20):
+        name, up = names[index % len(names)], index // len(names) % 2 == 1
+        sent.append((time.monotonic(), name, str(up)))
+        pending.append(asyncio.create_task(change(name, up)))
+    await asyncio.gather(*pending)
+
+    def delays():
+        for began, name, status in sent:
+            shown = (
+                at
+                for at, config in seen
+                if at > began and config["metadata"]["name"] == name and status_of(config, FLIPPED) == status
+            )
+            yield (next(shown, float("inf")) - began) * 1000
+
+    await asyncio.sleep(2)
+    require(max(delays()) < float("inf"), "a change never showed in its status")
+    return list(delays())
+
+
+async def latency(stack, plan):
+    names = [f"config-{index}" for index in range(40)]
+    count = 80 * (plan.seconds // 3)  # Each object goes down and up again.
+    nodes = {}
+    for name in names:
+        stack.apply(ptp_config(name))
+        nodes[name] = add_node(stack, name.replace("config", "node"), name)
+    # The metrics of a stand-in node would contradict its log.
+    streamer = await Streamer(stack, plan.profiles, ptp={"metrics": False}).ready()
+    twins = CONFIGS.replace("openshift-ptp", "default")
+    ours, bare = [], []
+    with Feed(nodes.values(), 1).running():
+        await all_ready(streamer)
+        status = stack.api.request("GET", f"{CONFIGS}/{names[0]}")["status"]
+        for name in names:
+            stack.apply(
+                {**ptp_config(name), "metadata": {"name": name, "namespace": "default"}, "status": status}
+            )
+        entry = next(each for each in status["ptpStatus"]["conditions"] if each["type"] == FLIPPED)
+        async with (
+            api_session(stack) as api,
+            watched_configs(stack) as shown,
+            watched_configs(stack, twins) as patched,
+        ):
+
+            async def log(name, up):
+                nodes[name].log(flip(up))
+
+            async def patch(name, up):
+                entry["status"] = str(up)
+                headers = {"Content-Type": "application/merge-patch+json"}
+                body = orjson.dumps({"status": status})
+                async with api.patch(f"{twins}/{name}/status", data=body, headers=headers) as response:
+                    await response.read()
+
+            await asyncio.sleep(1)
+            for _ in range(plan.rounds):
+                with streamer.measured(count):
+                    ours.append(await _delays(shown, names, count, log))
+                bare.append(await _delays(patched, names, count, patch))
+    tails = [[percentile(delays, 0.99) for delays in rounds] for rounds in (ours, bare)]
+    note = (
+        f"p99 {spread(tails[0])} ms; the median is {number(median(map(median, ours)))} ms, "
+        f"and {number(median(map(median, bare)))} ms for the bare patch"
+    )
+    return [
+        Figure("log line to status, p99", "ms", tails[0], "a bare patch", tails[1], at_most=15, note=note)
+    ]

@@ -1,0 +1,137 @@
+"""PTP nodes: one that idles, and five hundred."""
+
+import asyncio
+import time
+from collections import defaultdict
+
+import orjson
+
+from benchmarks.checks import require
+from benchmarks.contestants import NO_WRITES, Floor, Streamer, cpu_seconds
+from benchmarks.daemons import (
+    CONFIGS,
+    FLIPPED,
+    Feed,
+    add_node,
+    all_ready,
+    flip,
+    log_path,
+    ptp_config,
+    status_of,
+    watched_configs,
+)
+from benchmarks.figures import Figure, spread
+from benchmarks.topics import Output
+
+
+async def _percent_of_a_core(pids, seconds, rounds):
+    """For each process, a value for each round."""
+    loads = []
+    for _ in range(rounds):
+        began, before = time.monotonic(), [cpu_seconds(pid) for pid in pids]
+        await asyncio.sleep(seconds)
+        lasted = time.monotonic() - began
+        loads.append([100 * (cpu_seconds(pid) - cpu) / lasted for pid, cpu in zip(pids, before, strict=True)])
+    return list(zip(*loads, strict=True))
+
+
+async def idle(stack, plan):
+    stack.apply(ptp_config("followers"))
+    seconds = plan.size(300)
+    with Feed([add_node(stack, "node-0", "followers")], 16).running():
+        streamer = await Streamer(stack, plan.profiles).ready()
+        await all_ready(streamer)
+        await asyncio.sleep(35)  # A change of message alone is written up to 30 s late.
+        async with (
+            watched_configs(stack) as configs,
+            watched_configs(stack, "/apis/streamer.dev/v1alpha1/conditionreports") as reports,
+        ):
+            with streamer.measured(1):
+                (load,) = await _percent_of_a_core([streamer.pid], seconds / 5, 5)
+        require(_is_ready(stack), "the idle node is no longer ready")
+    work = f"idle, one node, {seconds} s"
+    return [
+        Figure(f"{work}: status writes", "writes", [len(configs) + len(reports)], at_most=0),
+        Figure(f"{work}: CPU", "% of a core", load, at_most=2),
+        Figure(f"{work}: peak memory", "MB", [streamer.peak_megabytes], at_most=120),
+    ]
+
+
+def _is_ready(stack):
+    return status_of(stack.api.request("GET", f"{CONFIGS}/followers"), "PTPServiceReady") == "True"
+
+
+def _node_flip(record):
+    """The node and the status, if the record says that the flipped process stopped or started there."""
+    data = orjson.loads(record.value)
+    old, new = data["previous"] or {}, data["current"] or {}
+    if data["node"] and new.get("type") == FLIPPED and old.get("status") != new["status"]:
+        return data["node"], new["status"]
+    return None
+
+
+async def _flip_all(streamer, output, nodes, times):
+    with streamer.measured(times * len(nodes)):
+        for node in nodes:
+            node.log(*(flip(index % 2 == 1) for index in range(times)))
+        records = await output.take(times * len(nodes))
+    found = defaultdict(list)
+    for name, status in map(_node_flip, records + await output.stragglers()):
+        found[name].append(status)
+    due = {node.name: ["False", "True"] * (times // 2) for node in nodes}
+    require(found == due, f"streamer's transitions are not those that the logs told of: {str(found)[:500]}")
+
+
+async def _settle(output, shown, nodes, followed):
+    async def all_shown():
+        shown.update(map(_node_flip, await output.more()))
+        return len(shown) == len(nodes) and all(shown[node.name] == "True" for node in followed)
+
+    await output.contestant.until("an entry for each node", all_shown)
+    await asyncio.sleep(2)
+
+
+async def _at_two_sizes(stack, plan, nodes, total):
+    """The same flips in the same followed logs, before and after nine times as many nodes join the config."""
+    followed = list(nodes)
+    settings = {"metrics": False, "max_followed_logs": len(followed)}
+    streamer, shown = await Streamer(stack, plan.profiles, api=NO_WRITES, ptp=settings).ready(), {}
+    async with Output(streamer, streamer.prefix + "transitions", _node_flip) as output:
+        with Feed(followed, 1).running():
+            for size in (len(followed), total):
+                for index in range(len(nodes), size):
+                    nodes.append(await asyncio.to_thread(add_node, stack, f"node-{index:03}", "followers"))
+                await _settle(output, shown, nodes, followed)
+                for _ in range(plan.rounds):
+                    await _flip_all(streamer, output, followed, 60)
+    streamer.stop()
+    small, large = streamer.costs[: plan.rounds], streamer.costs[plan.rounds :]
+    return Figure(
+        f"CPU per event among {total} nodes", "µs", large, f"among {len(followed)}", small, at_most=1.3
+    )
+
+
+async def nodes(stack, plan):
+    total, api_server = plan.size(500), stack.pids["apiserver"]
+    stack.apply(ptp_config("followers"))
+    fleet = [add_node(stack, f"node-{index:03}", "followers") for index in range(total // 10)]
+    scale = await _at_two_sizes(stack, plan, fleet, total)
+
+    for node in fleet:
+        node.rotate_log()
+    with Feed(fleet, 8, 2).running():
+        streamer = await Streamer(stack, plan.profiles, ptp={"max_followed_logs": total // 10}).ready()
+        await all_ready(streamer)
+        await asyncio.sleep(3)
+        with streamer.measured(1):
+            ours, own = await _percent_of_a_core([api_server, streamer.pid], plan.seconds, plan.rounds)
+        require(_is_ready(stack), "the nodes are no longer all ready")
+        note = f"streamer itself takes {spread(own)}% of a core and {streamer.peak_megabytes:.0f} MB"
+        streamer.stop()
+
+    floor = await Floor(stack, "count", [log_path(node) for node in fleet]).ready()
+    with Feed(fleet, 8, 2).running() as feed:
+        (theirs,) = await _percent_of_a_core([api_server], plan.seconds, plan.rounds)
+    require(await floor.read(feed.lines) == feed.lines, "the floor read more lines than there were")
+    work = f"API server's CPU, {total} PTP nodes"
+    return [Figure(work, "% of a core", ours, "following every log", theirs, at_most=0.25, note=note), scale]
