@@ -42,7 +42,8 @@ class SubjectKind(Struct, frozen=True):
     """A kind that a module gives conditions, and where the cluster shows them."""
 
     resource: Resource
-    # The type that sums a subject up. Its key has no profile, filename or process.
+    # The type that sums a subject up. Its key has no profile, filename or process. Readers of the
+    # topics know it by its name, so a new module keeps the default.
     summary: str = "Ready"
     # Types written to the subject's own `status.conditions`, if its CRD has that field.
     standard: tuple[str, ...] = ()
