@@ -118,11 +118,11 @@ class Streamer(Contestant):
         return self
 
     async def metric(self, name):
-        """The sum of its series. The first request starts a reader of `conditions`, which costs CPU."""
-        values = re.findall(rf"^streamer_{name}(?:{{.*}})? (\S+)$", await self._get("/metrics"), re.MULTILINE)
-        if not values:
+        """The first request starts a reader of `conditions`, which costs CPU."""
+        found = re.search(rf"^streamer_{re.escape(name)} (\S+)$", await self._get("/metrics"), re.MULTILINE)
+        if not found:
             raise LookupError(f"streamer has no metric {name}")
-        return sum(map(float, values))
+        return float(found[1])
 
 
 class Floor(Contestant):

@@ -119,6 +119,12 @@ async def fold(stack, plan):
     ]
 
 
+async def _refused_writes(streamer):
+    """A watch shows only those that took effect."""
+    series = ['status_writes_total{result="conflict"}', 'status_writes_total{result="failed"}']
+    return sum([await streamer.metric(name) for name in series])
+
+
 async def flaps(stack, plan):
     count, writes = 10_000, []
     names = [f"flapping-{number}" for number in range(plan.rounds)]
@@ -140,13 +146,13 @@ async def flaps(stack, plan):
             ]
             records = [report_record(_subject(name), each, str(flap)) for flap, each in enumerate(conditions)]
             seen.clear()
-            tried = await streamer.metric("status_writes_total")
-            async for step in paced(count // 10, 100):
-                await sender.send(streamer.prefix + "events", records[step * 10 : step * 10 + 10])
+            refused = await _refused_writes(streamer)
+            async for step in paced(count // 50, 20):
+                await sender.send(streamer.prefix + "events", records[step * 50 : step * 50 + 50])
             check_transitions("streamer", await output.take(count) + await output.stragglers(), due)
             await asyncio.sleep(2)
             versions = [config for _, config in seen if config["metadata"]["name"] == name]
             last = orjson.dumps(versions[-1]["status"]) if versions else b""
             require(b"TheLastOne" in last, "streamer's last write does not show the last report")
-            writes.append(max(len(versions), await streamer.metric("status_writes_total") - tried))
+            writes.append(len(versions) + await _refused_writes(streamer) - refused)
     return [Figure(f"API writes for {count:,} flaps in 10 s", "writes", writes, at_most=12)]
