@@ -128,8 +128,12 @@ def compact(rig, random):
         replica.api.mend()
 
 
-OF_REPLICAS = (kill, freeze, scale, terminate, isolate)
-OF_SERVERS = (restart_kafka, restart_apiserver, freeze_kafka, freeze_apiserver, cut, blackhole, compact)
+# Faults of different groups can happen at once.
+GROUPS = (
+    (kill, freeze, scale, terminate, isolate),
+    (restart_kafka, restart_apiserver, freeze_kafka, freeze_apiserver),
+    (cut, blackhole, compact),
+)
 
 
 def _deck(faults, random):
@@ -138,9 +142,12 @@ def _deck(faults, random):
 
 
 def rounds(random, count):
-    """At least `count` faults, alone or in pairs. No kind comes again until the others of its group have."""
-    replicas, servers = _deck(OF_REPLICAS, random), _deck(OF_SERVERS, random)
+    """At least `count` faults, up to three at once. No kind comes again until the rest of its group have."""
+    decks = [_deck(group, random) for group in GROUPS]
     while count > 0:
-        (decks,) = random.choices([[replicas], [servers], [replicas, servers]], [1, 1.5, 2.5])
-        count -= len(decks)
-        yield [next(deck) for deck in decks]
+        drawn = [
+            deck for deck, chance in zip(decks, (0.95, 0.6, 0.8), strict=True) if random.random() < chance
+        ]
+        if drawn:
+            count -= len(drawn)
+            yield [next(deck) for deck in drawn]

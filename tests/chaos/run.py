@@ -32,13 +32,13 @@ class Outcome:
     slowest_recovery: float
 
 
-def run(directory, seed, rounds, *, changes=0, rate=100, sabotage=None, impatient=False, say=print):
+def run(directory, seed, rounds, *, changes=0, rate=150, sabotage=None, impatient=False, say=print):
     """The workload goes on after the last round until it has made `changes` changes of pods."""
     uncached = VOLUMES if seed % 2 == 0 else PODS
     with Rig(directory, config=_QUICK, sabotage=sabotage, uncached=uncached, impatient=impatient) as rig:
         rig.start(2)
         done, slowest, stuck = Counter(), 0, None
-        with Workload(rig, seed, rate=rate) as workload, ThreadPoolExecutor(2) as threads:
+        with Workload(rig, seed, rate=rate) as workload, ThreadPoolExecutor(len(faults.GROUPS)) as threads:
             workload.statuses_move(_RECOVERY_SECONDS)
             for number, together in enumerate(rounds):
                 began, names = time.monotonic(), [fault.__name__ for fault in together]

@@ -22,8 +22,7 @@ ROUNDS = [
     [faults.isolate, faults.freeze_apiserver],
     [faults.restart_kafka, faults.restart_apiserver],
     [faults.blackhole, faults.terminate],
-    [faults.freeze_kafka, faults.scale],
-    [faults.cut],
+    [faults.freeze_kafka, faults.scale, faults.cut],
 ]
 
 
@@ -46,7 +45,7 @@ def evidence(outcome):
 
 def test_nothing_is_lost_repeated_or_wrong_under_every_kind_of_fault(outcome):
     assert outcome.verdict, str(outcome.verdict)
-    assert outcome.faults.keys() == {fault.__name__ for fault in faults.OF_REPLICAS + faults.OF_SERVERS}
+    assert outcome.faults.keys() == {fault.__name__ for group in faults.GROUPS for fault in group}
     counts = outcome.verdict.counts
     assert all(
         counts[name] for name in ("410s", "folded into relists", "changes of owner", "status versions")

@@ -1,11 +1,13 @@
 """Seeded changes to pods, volumes, PtpConfigs and PTP logs, each kind in a thread of its own."""
 
 import itertools
+import math
 import random
 import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from streamer.stack.client import ApiError
 from tests.chaos import clocks
@@ -15,6 +17,7 @@ from tests.harness import pod, ptp_config, volume
 
 PHASES = ("Pending", "Available", "Bound", "Released", "Failed")
 _OUTAGE_SECONDS = 300
+_LANE_RATE = 30
 
 
 def insist(request, done=None):
@@ -70,23 +73,25 @@ class Workload:
     def __init__(self, rig, seed, *, rate=100, turnover=0.1, others=1.0):
         api, self._seed, self._witness = rig.stack.api, seed, rig.witness
         self.clocks = clocks.set_up(rig.stack, wait)
-        self.pods = Pool(api, "pod", pod, 100, turnover)
+        # Each request waits for its answer, so a high rate takes several threads.
+        lanes = math.ceil(rate / _LANE_RATE)
+        pools = [Pool(api, f"pod{lane}", pod, 100 // lanes, turnover) for lane in range(lanes)]
         self.volumes = Pool(api, "volume", volume, 12, 0.1)
         self.idle_configs = Pool(api, "idle", lambda name: ptp_config(name, nodes=["nowhere"]), 2, 0.5)
         self.steps = 0
         self._count = itertools.count(1)
-        self._rates = {
-            self._pod: rate,
-            self._volume: 5 * others,
-            self._config: others,
-            self._log: 10 * others,
-        }
+        self._rates = [(partial(self._pod, pool), rate / lanes) for pool in pools]
+        self._rates += [(self._volume, 5 * others), (self._config, others), (self._log, 10 * others)]
         self._stopping = threading.Event()
         self._threads = ThreadPoolExecutor(len(self._rates))
         self._running = []
 
     def __enter__(self):
-        self._running = [self._threads.submit(self._repeat, *each) for each in self._rates.items() if each[1]]
+        self._running = [
+            self._threads.submit(self._repeat, lane, act, rate)
+            for lane, (act, rate) in enumerate(self._rates)
+            if rate
+        ]
         return self
 
     def __exit__(self, *_):
@@ -108,8 +113,8 @@ class Workload:
 
         return wait(moved, seconds, 0.1)
 
-    def _repeat(self, act, rate):
-        seeded, due = random.Random(f"{self._seed}/{act.__name__}"), time.monotonic()
+    def _repeat(self, lane, act, rate):
+        seeded, due = random.Random(f"{self._seed}/{lane}"), time.monotonic()
         while not self._stopping.wait(max(0, due - time.monotonic())):
             act(seeded)
             due = max(due, time.monotonic() - 5) + 1 / rate
@@ -118,11 +123,11 @@ class Workload:
         self.steps = number = next(self._count)
         return str(number)
 
-    def _pod(self, random):
+    def _pod(self, pool, random):
         def relabel(name):
-            self.pods.patch(name, {"metadata": {"labels": {"step": self._number()}}})
+            pool.patch(name, {"metadata": {"labels": {"step": self._number()}}})
 
-        self.pods.step(random, relabel)
+        pool.step(random, relabel)
 
     def _volume(self, random):
         def move(name):
