@@ -84,18 +84,20 @@ class Feed:
 
     def __init__(self, nodes, ticks_a_second, pairs_a_tick=1):
         self._nodes, self._rate, self._pairs = nodes, ticks_a_second, pairs_a_tick
-        self.lines = 0
+        self.lines = self.lines_a_second = 0
 
     @contextmanager
     def running(self):
         stop = threading.Event()
         thread = threading.Thread(target=self._write, args=(stop,), daemon=True)
+        began = time.monotonic()
         thread.start()
         try:
             yield self
         finally:
             stop.set()
             thread.join()
+            self.lines_a_second = self.lines / (time.monotonic() - began)
 
     def _write(self, stop):
         due = time.monotonic()

@@ -58,15 +58,15 @@ def name_of(number):
 
 
 class Etcd:
+    def __init__(self, stack):
+        self._stack = stack
+
     async def __aenter__(self):
         self._session = aiohttp.ClientSession(self._stack.etcd_url, raise_for_status=True)
         return self
 
     async def __aexit__(self, *error):
         await self._session.close()
-
-    def __init__(self, stack):
-        self._stack = stack
 
     async def _call(self, verb, body):
         async with self._session.post(f"/v3/kv/{verb}", data=orjson.dumps(body)) as response:
@@ -87,15 +87,13 @@ class Etcd:
         async def work():
             for start in starts:
                 puts = [
-                    {
-                        "requestPut": {
-                            "key": b64encode(key.encode()).decode(),
-                            "value": b64encode(value).decode(),
-                        }
-                    }
+                    {"key": b64encode(key.encode()).decode(), "value": b64encode(value).decode()}
                     for key, value in pairs[start : start + size]
                 ]
-                answer = await self._call("txn", {"success": puts})
+                if watched:
+                    answer = await self._call("put", puts[0])
+                else:
+                    answer = await self._call("txn", {"success": [{"requestPut": put} for put in puts]})
                 versions[start : start + size] = [int(answer["header"]["revision"])] * len(puts)
 
         await asyncio.gather(*(work() for _ in range(min(len(pairs), 16 if watched else 2))))

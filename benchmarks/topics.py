@@ -12,11 +12,11 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 PARTITIONS = 4  # As streamer has by default.
 
 
-async def create_topics(stack, *names):
+async def create_topics(stack, *names, configs=None):
     admin = AIOKafkaAdminClient(bootstrap_servers=stack.bootstrap)
     await admin.start()
     try:
-        await admin.create_topics([NewTopic(name, PARTITIONS, 1) for name in names])
+        await admin.create_topics([NewTopic(name, PARTITIONS, 1, topic_configs=configs) for name in names])
     finally:
         await admin.close()
 

@@ -133,5 +133,6 @@ async def nodes(stack, plan):
     with Feed(fleet, 8, 2).running() as feed:
         (theirs,) = await _percent_of_a_core([api_server], plan.seconds, plan.rounds)
     require(await floor.read(feed.lines) == feed.lines, "the floor read more lines than there were")
+    note += f"; the followed logs got {feed.lines_a_second / total:.0f} of 32 lines a second"
     work = f"API server's CPU, {total} PTP nodes"
     return [Figure(work, "% of a core", ours, "following every log", theirs, at_most=0.25, note=note), scale]

@@ -94,6 +94,9 @@ async def fold(stack, plan):
     streamer = Streamer(stack, plan.profiles, api=NO_WRITES)
     peers = []
     if plan.peers:
+        # Quix would make this topic itself, but exits if the broker is slow to show it.
+        changelog = "changelog__Quix-Streams-out--Quix-Streams-in--default"
+        await create_topics(stack, changelog, configs={"cleanup.policy": "compact"})
         peers.append(
             await _peer(stack, "Quix Streams", [builds.python(), builds.PEERS / "python" / "quix_fold.py"])
         )
