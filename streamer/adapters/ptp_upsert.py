@@ -13,8 +13,7 @@ import msgspec
 from streamer.errors import StreamerError
 from streamer.kube.client import MERGE_PATCH, ApiError, KubeClient
 from streamer.kube.pacing import Backoff
-from streamer.model.book import advance
-from streamer.model.conditions import MAX_KEYS, Condition, Finding, Key, condition_key
+from streamer.model.conditions import MAX_KEYS, Condition, Finding, Key, advance, condition_key
 from streamer.model.reports import ReportedCondition
 from streamer.model.resources import PTP_CONFIGS, Json
 from streamer.model.retention import Retention

@@ -47,6 +47,6 @@ def command(settings: "Settings", ids: tuple[str, ...], every: bool, output: str
             (r.id, format_time(r.at), r.rejected.topic, r.rejected.key.text or "", r.rejected.cause)
             for r in found
         ]
-        Table("ID", "TIME", "TOPIC", "KEY", "CAUSE", whole=output == "wide").print(rows)
+        Table("ID", "TIME", "TOPIC", "KEY", "CAUSE").print(rows)
     else:
         note("No rejects.")

@@ -27,6 +27,7 @@ from streamer.model.router import ReportRouter
 log = structlog.get_logger()
 
 _RECORDS_AT_ONCE = 500
+_BROKERS_TIME = 1
 
 
 class Intake:
@@ -124,7 +125,12 @@ class Intake:
     def _take_event(self, record: Record) -> None:
         ours = check_format(record.headers, record.topic, record.partition, record.offset)
         # The broker's time, not the time of reading: a report that waited out an outage is old.
-        at = min(record.timestamp / 1000, time.time())
+        # A topic that somebody else made may have the producer's time instead, which is not trusted.
+        at = (
+            min(record.timestamp / 1000, time.time())
+            if record.timestamp_type == _BROKERS_TIME
+            else time.time()
+        )
         try:
             event = cloudevent.decode(record.headers, record.value)
             cause = Cause(clip(event.attributes["source"], 512), clip(event.attributes["id"], 512))

@@ -20,8 +20,8 @@ from streamer.model.resources import Json, Resource
 from streamer.model.selectors import object_matcher
 from streamer.model.times import format_precise
 
-# The row of an object that was deleted while a module that holds it was off.
-GHOST = "-"
+# Joins ref and uid, in the row of an object that was deleted while a module that holds it was off.
+GHOST = "%gone%"  # No name can hold a percent sign.
 _RELISTED = ("ce_relisted", b"true")
 _TYPES = {type_: (("ce_type", type_.encode()), type_.split(".")[-2]) for type_ in (ADDED, UPDATED, DELETED)}
 
@@ -179,13 +179,15 @@ class Observer:
             self._batch.rows[OBJECT + ref] = self.known[ref] = new_row
 
     def _gone(self, ref: str, obj: Json, row: bytes, *, relisted: bool = False) -> None:
-        _, uid, hashed, held_by = row.decode().split(" ")
+        version, uid, hashed, held_by = row.decode().split(" ")
         at = time.time()
         event_id = self._emit(DELETED, self._writer.key(ref), int(hashed), obj, at, relisted, "")
         del self.known[ref]
         if held_by:
             held_by = self._hand_over(Event(DELETED, ref, at, obj, event_id), [], held_by)
-        self._batch.rows[OBJECT + ref] = f"{GHOST} {uid} {hashed} {held_by}".encode() if held_by else None
+        self._batch.rows[OBJECT + ref] = None
+        if held_by:
+            self._batch.rows[f"{OBJECT}{ref}{GHOST}{uid}"] = f"{version} {uid} {hashed} {held_by}".encode()
 
     def _hand_over(self, event: Event, holders: list[str], held_by: str) -> str:
         """Routes to the modules that hold the object now or did before. Gives who holds it afterwards."""

@@ -27,6 +27,10 @@ class Target:
         return f"{self.watch.resource.name}/{self.watch.namespace}"
 
     @property
+    def feeds_modules(self) -> bool:
+        return any(module for module, _ in self.wants)
+
+    @property
     def signature(self) -> str:
         """Changes when other objects are wanted, or by other modules, so that a fresh list is due."""
         wanted = {

@@ -22,6 +22,7 @@ from streamer.model.resources import split_ref
 log = structlog.get_logger()
 
 _LOOK_AGAIN_SECONDS = 5
+_REPUBLISH_SECONDS = 600
 
 
 class Watches:
@@ -66,7 +67,7 @@ class Watches:
             (watcher.failing_since and now - watcher.failing_since > seconds)
             or not self._observers[name].current.is_set()
             for name, (watcher, _) in self._running.items()
-            if any(module for module, _ in self._targets[name].wants)
+            if self._targets[name].feeds_modules
         )
 
     def ask_rebuild(self, asked: RebuildAsked) -> None:
@@ -107,10 +108,7 @@ class Watches:
 
     def _claim(self, target: Target) -> dict[str, bytes]:
         start = f"{target.name}/" if target.watch.namespace else target.name
-        ghost = f"{GHOST} ".encode()
-        refs = [
-            ref for ref, row in self._unclaimed.items() if ref.startswith(start) and not row.startswith(ghost)
-        ]
+        refs = [ref for ref in self._unclaimed if ref.startswith(start) and GHOST not in ref]
         return {ref: self._unclaimed.pop(ref) for ref in refs}
 
     def _settle_unclaimed(self) -> None:
@@ -119,7 +117,8 @@ class Watches:
         resources = {
             watch.resource.name: watch.resource for module in running.values() for watch in module.watches()
         }
-        for ref, row in self._unclaimed.items():
+        for row_name, row in self._unclaimed.items():
+            ref, is_ghost, _ = row_name.partition(GHOST)
             version, uid, hashed, held_by = row.decode().split(" ")
             resource, holders = resources.get(split_ref(ref)[0]), held_by.split(",")
             if resource and running.keys() & holders:
@@ -127,10 +126,8 @@ class Watches:
                 for name in running.keys() & holders:
                     writer.route(running[name], event)
                 rest = ",".join(name for name in holders if name not in running)
-                kept = rest or version != GHOST
-                writer.batch.rows[OBJECT + ref] = (
-                    f"{version} {uid} {hashed} {rest}".encode() if kept else None
-                )
+                kept = f"{version} {uid} {hashed} {rest}".encode()
+                writer.batch.rows[OBJECT + row_name] = kept if rest or not is_ghost else None
         # A watch that returns later has missed changes that its rows here no longer tell of.
         for name in self._positions.keys() - self._targets.keys():
             writer.batch.rows[WATCH + name] = self._positions[name] = b'{"signature":"dropped"}'
@@ -159,9 +156,13 @@ class Watches:
             for name, observer in self._observers.items():
                 observer.refill(republish=republish)
                 self._start(name, tasks)
-            for observer in list(self._observers.values()):
-                await observer.current.wait()
+            # A kind that no module needs must not hold conditions up, however long its watch fails.
+            for name, observer in list(self._observers.items()):
+                if self._targets[name].feeds_modules:
+                    await observer.current.wait()
             self._tell_all(RebuildStep(begin=False))
+            if republish:
+                await self.catch_up(_REPUBLISH_SECONDS)
             if not self._asked.is_set():
                 self._rebuild = None
                 self._writer.batch.rows[ENGINE + REBUILD_ROW] = None

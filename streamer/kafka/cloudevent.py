@@ -96,7 +96,7 @@ def _unwrap(value: bytes) -> tuple[dict[str, str], bytes]:
         raw = orjson.dumps(data) if packed is None else base64.b64decode(packed, validate=True)
     except (ValueError, TypeError):
         raise InvalidEvent("the data is nested too deeply, or data_base64 is not base64") from None
-    for name in _REQUIRED:
-        if not isinstance(document.get(name, ""), str):
-            raise InvalidEvent(f"not a CloudEvent: the attribute {name} is not a string")
+    for name, held in document.items():
+        if isinstance(held, dict | list) or (name in _REQUIRED and not isinstance(held, str)):
+            raise InvalidEvent(f"not a CloudEvent: the attribute {name[:50]} is not a string")
     return {name: str(held) for name, held in document.items() if held is not None}, raw

@@ -19,6 +19,7 @@ class Record(Protocol):
     partition: int
     offset: int
     timestamp: int  # milliseconds
+    timestamp_type: int
     key: bytes | None
     value: bytes | None
     headers: tuple[tuple[str, bytes | None], ...]

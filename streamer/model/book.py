@@ -1,69 +1,19 @@
 """One subject's conditions: each part's findings and reports, their sums, and the changes to both."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from streamer.model.conditions import Condition, Details, Finding, Key, Transition, clip
+from streamer.model.conditions import Condition, Details, Finding, Key, Transition, advance
 from streamer.model.module import Doubt, Fact, Rendered, SubjectKind
 from streamer.model.outputs import Outputs, TimedTransition
 from streamer.model.pages import Cell, Claim, NodePage, SubjectPage, Total
 from streamer.model.resources import Json, Subject
 from streamer.model.retention import Retention
+from streamer.model.sheet import Sheet, believed, is_overtaken, knows_better
 from streamer.model.tally import Tally
-from streamer.model.times import format_time
 
 OWN = ""  # the subject's own part, where a node's name would stand
-
-
-class Sheet:
-    """One part's cells."""
-
-    __slots__ = ("cells", "doubt", "rendered", "summary")
-
-    def __init__(self, page: NodePage | None = None) -> None:
-        self.cells: dict[Key, Cell] = {cell.key: cell for cell in page.cells} if page else {}
-        self.doubt = page.doubt if page else None
-        self.rendered = page.rendered if page else False
-        self.summary: Callable[[Mapping[Key, Finding]], Finding | None] | None = None
-
-    def page(self) -> NodePage:
-        return NodePage(list(self.cells.values()), self.doubt, self.rendered)
-
-    def effective(self, cell: Cell) -> Finding | None:
-        """Our own evidence if there is any, else the report, else our Unknown."""
-        return _believed(cell.claim, self.doubt) if cell.claim else cell.derived
-
-
-def _believed(claim: Claim, doubt: Doubt | None) -> Finding:
-    if doubt and claim.heard < doubt.since and claim.finding.status != "Unknown":
-        return replace(claim.finding, status="Unknown", reason=doubt.reason, message=doubt.message)
-    return claim.finding
-
-
-def advance(old: Condition | None, key: Key, finding: Finding, at: float) -> Condition:
-    """The old condition itself if the finding changes nothing."""
-    message = clip(finding.message)
-    if old and old.status == finding.status and old.reason == finding.reason and old.message == message:
-        return old
-    now = format_time(at)
-    if old and old.status == finding.status:
-        since = old.last_transition_time
-    else:
-        since = now if finding.at is None else format_time(finding.at)
-        if old and finding.at is None:
-            since = max(since, old.last_transition_time)
-    return Condition(
-        type=key[0],
-        profile=key[1],
-        filename=key[2],
-        process=key[3],
-        status=finding.status,
-        reason=finding.reason,
-        message=message,
-        last_update_time=now,
-        last_transition_time=since,
-    )
 
 
 class Book:
@@ -77,6 +27,7 @@ class Book:
         "kind",
         "max_keys",
         "ref",
+        "rendered",
         "sheets",
         "status",
         "subject",
@@ -91,6 +42,8 @@ class Book:
         self.summary_key: Key = (kind.summary, "", "", "")
         self.sheets: dict[str, Sheet] = {OWN: Sheet()}
         self.totals: dict[Key, Total] = {}
+        # A restored book lacks the four below until its own part is rendered again.
+        self.rendered = False
         self.generation: int | None = None
         self.created: float | None = None
         self.status: Json | None = None
@@ -209,7 +162,12 @@ class Book:
                 if key != self.summary_key
                 and (finding := cell.derived if node == OWN else sheet.effective(cell))
             }
-            self._derive(node, sheet, self.summary_key, sheet.summary(findings), fact, out)
+            try:
+                summary = sheet.summary(findings)
+            except Exception as error:
+                summary = Finding(self.kind.summary, "Unknown", "ModuleFailed", "see `streamer rejects`")
+                out.rejected.append((fact, f"the module {fact.module} cannot sum up {self.ref}: {error!r}"))
+            self._derive(node, sheet, self.summary_key, summary, fact, out)
 
     def _apply_doubt(self, node: str, sheet: Sheet, fact: Fact, out: Outputs) -> None:
         for key in [key for key, cell in sheet.cells.items() if cell.claim]:
@@ -222,7 +180,7 @@ class Book:
         own = self.sheets[OWN]
         for key, cell in list(own.cells.items()):
             if cell.claim and (key in sheet.cells or len(self.sheets) == 2):
-                cell.claim = replace(cell.claim, finding=_believed(cell.claim, doubt))
+                cell.claim = replace(cell.claim, finding=believed(cell.claim, doubt))
                 self._settle(OWN, own, key, fact, out)
 
     # What operands report.
@@ -231,14 +189,14 @@ class Book:
         key = claim.finding.key
         sheet = self.sheets.get(node) or self.sheets.setdefault(node, Sheet())
         cell = sheet.cells.get(key)
-        if cell and ((cell.derived and cell.derived.status != "Unknown") or claim.heard < cell.lost_at):
+        if cell and (knows_better(cell, claim) or is_overtaken(cell, claim)):
             return
         if node == OWN and len(self.sheets) > 1:
             if self._nodes_know_better(key, claim):
                 return
             if len(self.sheets) == 2:
                 only = next(other for name, other in self.sheets.items() if name != OWN)
-                claim = replace(claim, finding=_believed(claim, only.doubt))
+                claim = replace(claim, finding=believed(claim, only.doubt))
         if cell is None:
             cell = sheet.cells[key] = Cell(key)
         cell.claim = claim
@@ -248,11 +206,20 @@ class Book:
 
     def _nodes_know_better(self, key: Key, claim: Claim) -> bool:
         tally = self._tallies.get(key)
-        for node in tally.members if tally else ():
-            cell = self.sheets[node].cells[key]
-            if (cell.derived and cell.derived.status != "Unknown") or claim.heard < cell.lost_at:
-                return True
-        return False
+        return any(
+            knows_better(self.sheets[node].cells[key], claim) for node in (tally.members if tally else ())
+        )
+
+    def expire(self, node: str, expired: Claim, fact: Fact, out: Outputs) -> None:
+        key, sheet = expired.finding.key, self.sheets[node]
+        if sheet.rendered or not self._is_derived(key):
+            self.report(node, expired, fact, out, heard=False)
+            return
+        # A node that the module does not have would keep the others' sum Unknown for ever.
+        sheet.cells[key].claim = None
+        self._settle(node, sheet, key, fact, out)
+        if not sheet.cells:
+            del self.sheets[node]
 
     # From cells to what is shown.
 
@@ -287,6 +254,7 @@ class Book:
                 return
             self._make_room(key, fact, out)
             self.sheets[node], heard = sheet, True  # making room may have emptied this very sheet
+            self._readmit(key, node, fact, out)
         if node != OWN:
             self._show_on_node(node, cell, finding, fact, out)
         self._tally(key).set(node, finding)
@@ -298,6 +266,14 @@ class Book:
             derived = bool(cell.derived) or (len(self.sheets) > 1 and self._is_derived(key))
             self._retention.heard(key, self._rank, derived=derived)
             self.to_store.add(OWN)
+
+    def _readmit(self, key: Key, besides: str, fact: Fact, out: Outputs) -> None:
+        """An evicted key returns for all its nodes at once, or one node's True would hide another's False."""
+        for node, sheet in self.sheets.items():
+            if node != besides and (cell := sheet.cells.get(key)) and cell.derived:
+                if node != OWN:
+                    self._show_on_node(node, cell, cell.derived, fact, out)
+                self._tally(key).set(node, cell.derived)
 
     def _show_on_node(self, node: str, cell: Cell, finding: Finding | None, fact: Fact, out: Outputs) -> None:
         old, details = cell.shown, finding.details if finding else cell.details

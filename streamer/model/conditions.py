@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from streamer.model.events import Cause
 from streamer.model.resources import Subject
+from streamer.model.times import format_time
 
 Status = Literal["True", "False", "Unknown"]
 Key = tuple[str, str, str, str]
@@ -76,6 +77,31 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     @property
     def key(self) -> Key:
         return condition_key(self.type, self.profile, self.filename, self.process)
+
+
+def advance(old: Condition | None, key: Key, finding: Finding, at: float) -> Condition:
+    """The old condition itself if the finding changes nothing."""
+    message = clip(finding.message)
+    if old and old.status == finding.status and old.reason == finding.reason and old.message == message:
+        return old
+    now = format_time(at)
+    if old and old.status == finding.status:
+        since = old.last_transition_time
+    else:
+        since = now if finding.at is None else format_time(finding.at)
+        if old and finding.at is None:
+            since = max(since, old.last_transition_time)
+    return Condition(
+        type=key[0],
+        profile=key[1],
+        filename=key[2],
+        process=key[3],
+        status=finding.status,
+        reason=finding.reason,
+        message=message,
+        last_update_time=now,
+        last_transition_time=since,
+    )
 
 
 class Snapshot(Struct, frozen=True):

@@ -66,9 +66,9 @@ class Driver:
             if type_.startswith(f"{events.TYPE_PREFIX}{module.name}."):
                 self._fold(route(module, event))
 
-    def report(self, data: Json, at: float | None = None) -> None:
+    def report(self, data: Json, at: float | None = None, via: int = 0) -> None:
         """The data of a `condition.reported.v1`."""
-        self._fold([self._reports.report(parse_report(data), self.advance(at), self._cause())])
+        self._fold([self._reports.report(parse_report(data), self.advance(at), self._cause(), via)])
 
     def advance(self, to: float | None) -> float:
         """Moves the time on, never back, firing each timer at its own time."""

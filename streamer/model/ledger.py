@@ -76,6 +76,7 @@ class Ledger:
                 book = self.books[ref] = Book(ref, kind, subject, self._max_keys)
             book.generation, book.created = rendered.generation, rendered.created
             book.status, book.details = rendered.status, rendered.details
+            book.rendered = True
             book.render(OWN, rendered, fact, out)
             self.touch(book)
         return gone
@@ -107,16 +108,8 @@ class Ledger:
             whole = _published(book, OWN)
             for node in book.to_publish:
                 out.snapshots[ref, node or None] = whole if node == OWN else _published(book, node)
-            ready, nodes = book.true_nodes()
-            out.shown[ref] = Shown(
-                book.kind,
-                book.subject,
-                whole.snapshot.conditions if whole else [],
-                book.generation,
-                f"{ready}/{nodes}" if nodes else "",
-                book.status,
-                book.details,
-            )
+            if book.rendered and whole:
+                out.shown[ref] = _shown(book, whole)
             book.to_store.clear()
             book.to_publish.clear()
         self._touched.clear()
@@ -136,3 +129,11 @@ def _published(book: Book, node: str) -> Published | None:
     details = [details for _, details in entries]
     snapshot = Snapshot(book.subject, node or None, [condition for condition, _ in entries])
     return Published(snapshot, details if any(details) else None)
+
+
+def _shown(book: Book, whole: Published) -> Shown:
+    ready, nodes = book.true_nodes()
+    count = f"{ready}/{nodes}" if nodes else ""
+    return Shown(
+        book.kind, book.subject, whole.snapshot.conditions, book.generation, count, book.status, book.details
+    )

@@ -62,12 +62,10 @@ class ReportDesk:
             )
         else:
             expires = fact.at + report.ttl if report.ttl else None
-            book.report(
-                node, Claim(report.finding, fact.at, expires, report.via if expires else 0), fact, out
-            )
+            book.report(node, Claim(report.finding, fact.at, expires, report.via), fact, out)
             self._ledger.touch(book)
-            if expires:
-                self.expiries.set((report.ref, node, report.finding.key), expires)
+            if expires and (standing := book.claim(node, report.finding.key)) and standing.expires:
+                self.expiries.set((report.ref, node, report.finding.key), standing.expires)
 
     def forget_gone(self) -> None:
         """Drops the expiries of evicted and deleted entries, once they may outnumber the live ones."""
@@ -91,7 +89,7 @@ class ReportDesk:
         if book and claim and claim.expires == due.due:
             message = f"not reported again within {due.due - claim.heard:.6g} s"
             expired = replace(claim.finding, status="Unknown", reason="Expired", message=message)
-            book.report(due.node or "", Claim(expired, claim.heard), fact, out, heard=False)
+            book.expire(due.node or "", Claim(expired, claim.heard), fact, out)
             self._ledger.touch(book)
 
     def hold(self, store: Store, fact: Fact, out: Outputs) -> None:

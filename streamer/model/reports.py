@@ -6,7 +6,6 @@ import msgspec
 from msgspec import Meta, Struct
 
 from streamer.model.conditions import Finding, Key, Status, clip, condition_key
-from streamer.model.resources import Subject
 
 _Name = Annotated[str, Meta(min_length=1, max_length=253)]
 _Optional = Annotated[str, Meta(max_length=253)]
@@ -61,11 +60,8 @@ class Reported(Struct, frozen=True, omit_defaults=True):
     finding: Finding
     ttl: float | None = None
     # The partition of `events` that it came through, and that a renewal will come through.
+    # It is -1 for an entry that was found in a status.
     via: int = 0
-
-    @classmethod
-    def of(cls, ref: str, subject: Subject, condition: ReportedCondition) -> "Reported":
-        return cls(ref, subject.uid, None, condition.finding())
 
 
 class ReportDue(Struct, frozen=True):

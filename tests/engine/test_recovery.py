@@ -72,6 +72,7 @@ def test_a_module_turned_on_later_is_filled_with_no_repeats_and_one_turned_off_s
     eventually(lambda: not subjects(streamer))
     cluster.purge(goes)
     streamer.topics.wait_for("events", type="resource.deleted.v1", name=goes["metadata"]["name"])
+    cluster.purge(cluster.apply(volume(goes["metadata"]["name"])))
     later = cluster.apply(volume(unique("later")))
     streamer.topics.wait_for(
         "events", lambda record: b"Available" in record.value, name=later["metadata"]["name"]

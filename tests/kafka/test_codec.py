@@ -52,6 +52,11 @@ def test_keys_are_partitioned_as_the_java_client_does(key, count):
     assert partition_for(key, count) == DefaultPartitioner()(key, list(range(count)), [])
 
 
+def test_an_attribute_nested_too_deep_to_print_is_a_cause_and_no_crash():
+    with pytest.raises(cloudevent.InvalidEvent, match="attribute x is not a string"):
+        cloudevent.decode([], b'{"x":' + b"[" * 1015 + b"]" * 1015 + b"}")
+
+
 NAMES = st.sampled_from(["ce_id", "ce_type", "ce_source", "ce_specversion", "content-type", "other"])
 ENVELOPE = st.dictionaries(
     st.sampled_from(["id", "type", "source", "specversion", "data", "data_base64"]), JSON | st.just("1.0")

@@ -70,7 +70,7 @@ class Bench(Driver):
     def tell(self, node="", *findings, at=None, **fields):
         self.observe("dev.streamer.puppet.told.v1", REF, Told(node, **{"findings": findings} | fields), at)
 
-    def say(self, status="True", *, at=None, node=None, ttl=None, uid=None, **fields):
+    def say(self, status="True", *, at=None, node=None, ttl=None, uid=None, via=0, **fields):
         subject = {
             "apiVersion": PTP_CONFIGS.api_version,
             "kind": "PtpConfig",
@@ -79,7 +79,9 @@ class Bench(Driver):
         }
         condition = {"type": "PTP4lRunning", "status": status, **fields}
         self.report(
-            {"subject": subject | {"uid": uid}, "condition": condition, "node": node, "ttlSeconds": ttl}, at
+            {"subject": subject | {"uid": uid}, "condition": condition, "node": node, "ttlSeconds": ttl},
+            at,
+            via,
         )
 
     def one(self, type_="PTP4lRunning", node=None):
@@ -207,6 +209,36 @@ def test_a_failed_fold_leaves_no_trace_but_the_reject():
     bench.restart()
     assert (bench.state, bench.one().status) == (before, "True")
     assert "KeyError: 'planted'" in bench.rejected[0][1]
+
+
+def test_an_evicted_entry_returns_with_all_its_nodes():
+    bench = Bench(max_keys=3)
+    bench.tell("a", found("True"))
+    bench.tell("b", found("False"))
+    for process in "xy":
+        bench.say(type="Other", process=process, node="a")
+    assert "PTP4lRunning" not in {one.type for one in bench.conditions(REF)}
+    bench.tell("a", found("True", message="changed"))
+    assert bench.one().status == "False"
+
+
+def test_a_report_that_was_overtaken_changes_neither_the_entry_nor_its_expiry():
+    bench = Bench()
+    bench.say("False", ttl=30, at=1110)
+    bench.now = 1090  # Another partition of `events` lags.
+    bench.say("True", ttl=30, via=1)
+    assert bench.one().status == "False"
+    bench.advance(1140)
+    assert bench.one().reason == "Expired"
+
+
+def test_an_expired_report_from_a_node_that_has_left_does_not_hold_the_sum_unknown():
+    bench = Bench()
+    bench.tell("a", found("True"))
+    bench.say("False", node="left", ttl=30)
+    assert bench.one().status == "False"
+    bench.advance(2000)
+    assert (bench.one().status, bench.conditions(REF, "left")) == ("True", [])
 
 
 STATUS = st.sampled_from(["True", "False", "Unknown"])

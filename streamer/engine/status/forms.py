@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ _ENTRY_FIELDS = frozenset(field.encode_name for field in msgspec.structs.fields(
 _KEY_FIELDS = frozenset({"type", "profile", "filename", "status"})
 _REASON = re.compile(r"[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?")
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+# Other writers' types may drop `process` and `lastTransitionTime` from our entries as they write them back.
+_PRINTED = ("type", "profile", "filename", "status", "reason", "message", "lastUpdateTime")
 _WORDING = ("message", "lastUpdateTime")
 
 
@@ -46,6 +49,11 @@ class Fit:
     def holds_all(self, kind: SubjectKind) -> bool:
         entries_fit = not kind.entries_path or self.entry_fields == _ENTRY_FIELDS
         return entries_fit and (self.has_standard or not kind.standard)
+
+
+def fingerprint(entry: Json) -> int:
+    text = "\0".join([str(entry.get(name) or "") for name in _PRINTED]).encode()
+    return zlib.crc32(text) << 16 | zlib.adler32(text) & 0xFFFF
 
 
 def at_path(status: Json, path: tuple[str, ...]) -> list[Json]:

@@ -136,7 +136,9 @@ class StatusKeeper:
         data = {"subject": msgspec.to_builtins(tracked.subject), "condition": condition}
         event = Event(events.REPORTED, tracked.ref, at, data, writer.new_id())
         try:
-            fact = self._reports.report(parse_report(data), at, Cause(writer.context.source, event.id))
+            fact = self._reports.report(
+                parse_report(data), at, Cause(writer.context.source, event.id), via=-1
+            )
         except InvalidReport as error:
             writer.reject_event(event, f"an entry in the status of {tracked.ref} cannot be used: {error}")
             return

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from streamer.adapters.keeper import Services
 from streamer.engine.permissions import has_own_status
-from streamer.engine.status.forms import Fit
+from streamer.engine.status.forms import Fit, at_path, fingerprint
 from streamer.kube.client import ApiError
 from streamer.kube.schema import status_schema
 from streamer.kube.watch import Unavailable, Watcher, is_older
@@ -37,6 +37,8 @@ class Seen(Struct, frozen=True, gc=False):
     # Of a subject: whether we were the last to write its entries, and if not, when another did.
     entries_by_us: bool = False
     entries_at: float | None = None
+    # The entries of our last write that this process saw.
+    last_ours: frozenset[int] | None = None
 
     @property
     def status(self) -> Json:
@@ -72,12 +74,16 @@ class KindMirror:
         ):
             return old
         about = about_uid = ""
-        by_us, written_at = False, None
+        by_us, written_at, ours = False, None, None
         if self._kind is None:
             subject = obj.get("spec", {}).get("subject", {})
             about, about_uid = self._mirror.ref_of(subject), subject.get("uid", "")
         elif self._kind.entries_path:
             by_us, written_at = _last_writer(meta, self._kind.entries_path)
+            if by_us:
+                ours = frozenset(map(fingerprint, at_path(obj["status"], self._kind.entries_path)))
+            elif old:
+                ours = old.last_ours
         # orjson hands over its whole buffer, so a copy is much smaller.
         raw = bytes(memoryview(orjson.dumps(obj.get("status") or {})))
         seen = Seen(
@@ -90,6 +96,7 @@ class KindMirror:
             about_uid,
             by_us,
             written_at,
+            ours,
         )
         self.objects[ref] = seen
         self._mirror.tell(about or ref)

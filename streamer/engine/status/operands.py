@@ -1,26 +1,19 @@
 """Tells the entries that an operand wrote straight into a status from the echoes of our own writes."""
 
-import zlib
 from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct
 
+from streamer.engine.status.forms import fingerprint
 from streamer.engine.status.mirror import Seen
 from streamer.kube.watch import is_older
-from streamer.model.conditions import Condition, condition_key
+from streamer.model.conditions import Condition, Key, condition_key
 from streamer.model.resources import Json
 
 # The reason of an entry that the watchdog marked.
 STALLED = "PipelineStalled"
-# Other writers' types may drop `process` and `lastTransitionTime` from our entries as they write them back.
-_PRINTED = ("type", "profile", "filename", "status", "reason", "message", "lastUpdateTime")
 _REMEMBERED = 512
-
-
-def fingerprint(entry: Json) -> int:
-    text = "\0".join([str(entry.get(name) or "") for name in _PRINTED]).encode()
-    return zlib.crc32(text) << 16 | zlib.adler32(text) & 0xFFFF
 
 
 class Accounted(Struct):
@@ -62,17 +55,25 @@ class OperandEntries:
         self._version, self._present, self._in_flight = seen.version, set(prints), set()
         if seen.entries_by_us or not news:
             return []
-        updated = {condition.key: condition.last_update_time for condition in current}
-        return [entry for entry, printed in news if not self._is_old_copy(entry, printed, updated)]
+        by_key = {condition.key: condition for condition in current}
+        return [entry for entry, printed in news if not self._is_old_copy(entry, printed, by_key)]
 
-    def _is_old_copy(self, entry: Json, printed: int, updated: dict[tuple[str, str, str, str], str]) -> bool:
-        """A writer with no resourceVersion guard may put back what it read from us long ago."""
+    def _is_old_copy(self, entry: Json, printed: int, current: dict[Key, Condition]) -> bool:
+        """A writer with no resourceVersion guard may put back what it read from us.
+
+        Within one second that looks like a fresh report, and is taken as one unless it hides an Unknown.
+        """
         if printed not in self._once_ours:
             return False
         key = condition_key(
             *(str(entry.get(name) or "") for name in ("type", "profile", "filename", "process"))
         )
-        return key not in updated or str(entry.get("lastUpdateTime")) < updated[key]
+        now, then = current.get(key), str(entry.get("lastUpdateTime"))
+        return (
+            now is None
+            or then < now.last_update_time
+            or (then == now.last_update_time and now.status == "Unknown")
+        )
 
     def writing(self, entries: list[Json]) -> None:
         prints = [fingerprint(entry) for entry in entries]

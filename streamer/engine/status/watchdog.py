@@ -9,7 +9,7 @@ import structlog
 from streamer.adapters.keeper import Services
 from streamer.engine.heartbeat import Heartbeats
 from streamer.engine.status import forms
-from streamer.engine.status.mirror import KindMirror, Mirror
+from streamer.engine.status.mirror import KindMirror, Mirror, Seen
 from streamer.engine.status.operands import STALLED
 from streamer.kube.client import MERGE_PATCH, ApiError
 from streamer.model.module import Module, SubjectKind
@@ -59,11 +59,7 @@ async def _mark_kind(services: Services, kind: SubjectKind, mirror: Mirror, hear
             seen = held.objects.get(ref)
             if seen is None or not heartbeats.stale():
                 continue
-            # What an operand wrote after our last commit is news that we have not read, and stays.
-            ours_until = (
-                heartbeats.oldest + services.settings.general.heartbeat_seconds if seen.entries_at else None
-            )
-            patch = _marked(seen.status, path, standard, heartbeats.oldest, ours_until)
+            patch = _marked(seen, path, standard, heartbeats.oldest)
             if not patch:
                 continue
             body = {"metadata": {"resourceVersion": seen.version}, "status": patch}
@@ -80,10 +76,8 @@ async def _mark_kind(services: Services, kind: SubjectKind, mirror: Mirror, hear
                 log.debug("cannot mark a status; the next round tries again", object=ref, cause=str(error))
 
 
-def _marked(
-    status: Json, path: tuple[str, ...], standard: tuple[str, ...], last: float, ours_until: float | None
-) -> Json:
-    now = format_time(time.time())
+def _marked(seen: Seen, path: tuple[str, ...], standard: tuple[str, ...], last: float) -> Json:
+    status, now = seen.status, format_time(time.time())
     message = f"streamer's pipeline has not moved since {format_time(last)}; run `streamer doctor`"
 
     def mark(entry: Json) -> Json:
@@ -93,7 +87,12 @@ def _marked(
         return entry | times | {"status": "Unknown", "reason": STALLED, "message": message}
 
     def is_ours(entry: Json) -> bool:
-        return ours_until is None or (parse_time(entry.get("lastUpdateTime")) or ours_until) < ours_until
+        """What an operand wrote after us may be news that we have not read, and stays."""
+        if seen.entries_at is None:
+            return True
+        if seen.last_ours is not None:
+            return forms.fingerprint(entry) in seen.last_ours
+        return (parse_time(entry.get("lastUpdateTime")) or last) < last
 
     patch: Json = {}
     conditions = forms.at_path(status, ("conditions",))
