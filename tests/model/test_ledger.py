@@ -215,8 +215,7 @@ def test_an_evicted_entry_returns_with_all_its_nodes():
     bench = Bench(max_keys=3)
     bench.tell("a", found("True"))
     bench.tell("b", found("False"))
-    for process in "xy":
-        bench.say(type="Other", process=process, node="a")
+    bench.tell("c", *(Finding("Other", "True", "Why", process=process) for process in "xy"))
     assert "PTP4lRunning" not in {one.type for one in bench.conditions(REF)}
     bench.tell("a", found("True", message="changed"))
     assert bench.one().status == "False"
