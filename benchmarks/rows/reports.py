@@ -15,8 +15,7 @@ from benchmarks.figures import Figure
 from benchmarks.topics import Output, create_topics, report_record, reporter
 from streamer.model.conditions import MAX_KEYS
 
-_REPORTED_KEYS = MAX_KEYS - 1  # streamer keeps one for the summary.
-_SUBJECTS = 200
+_REPORTED_KEYS = MAX_KEYS - 2  # streamer derives two of its own for a config that no node runs.
 
 
 def _subject(name):
@@ -44,8 +43,8 @@ def _condition(number, healthy):
 class _Reports:
     """One report in five changes a status. One subject in ten has more keys than are kept."""
 
-    def __init__(self, stem):
-        self.names = [f"{stem}-{number}" for number in range(_SUBJECTS)]
+    def __init__(self, stem, subjects):
+        self.names = [f"{stem}-{number}" for number in range(subjects)]
         self._random, self._serial = random.Random(7), itertools.count()
         self._reference, self._healthy = ReferenceFold(_REPORTED_KEYS), {}
 
@@ -53,8 +52,8 @@ class _Reports:
         """Records and their transitions. Each subject's last report is a change, which marks the end."""
         records, transitions = [], []
         for left in range(count, 0, -1):
-            last = left <= _SUBJECTS
-            subject = left - 1 if last else self._random.randrange(_SUBJECTS)
+            last = left <= len(self.names)
+            subject = left - 1 if last else self._random.randrange(len(self.names))
             key = subject, self._random.randrange(12 if subject % 10 else 110)
             self._healthy[key] = self._healthy.get(key, True) ^ (last or self._random.random() < 0.2)
             name, condition, event_id = (
@@ -88,7 +87,7 @@ async def _peer(stack, name, command):
 
 
 async def fold(stack, plan):
-    count, reports = plan.size(100_000), _Reports("config")
+    count, reports = plan.size(100_000), _Reports("config", plan.size(200))
     for name in reports.names:
         stack.apply(ptp_config(name))
     streamer = Streamer(stack, plan.profiles, api=NO_WRITES)
@@ -106,7 +105,7 @@ async def fold(stack, plan):
         for _, output in field:
             await exits.enter_async_context(output)
         if peers:  # Compiling is no part of what a report costs the JVM.
-            warming = _Reports("warming")
+            warming = _Reports("warming", plan.size(200))
             for _ in range(4):
                 await _fold_once(sender, *peers[-1], *warming.next(count))
         for size in (count // 4, *[count] * plan.rounds):
