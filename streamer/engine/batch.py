@@ -11,7 +11,7 @@ from streamer.kafka.outbox import Outbox, Transactions
 
 # Past either bound, sources wait. That keeps memory flat in an outage, and a clock fault quick.
 _FULL_BYTES = 2_000_000
-_FULL_STEPS = 2_000
+_FULL_STEPS = 5_000
 
 
 class Batch:

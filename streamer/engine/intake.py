@@ -17,7 +17,6 @@ from streamer.kafka.formats import ROUTED, check_format
 from streamer.kafka.reader import Record
 from streamer.kafka.state import WATCHING_PARTITION
 from streamer.model import events, facts
-from streamer.model.conditions import clip
 from streamer.model.events import Cause
 from streamer.model.facts import Pulse, RebuildAsked, UnreadableFact
 from streamer.model.module import Fact
@@ -28,6 +27,7 @@ log = structlog.get_logger()
 
 _RECORDS_AT_ONCE = 500
 _BROKERS_TIME = 1
+_CAUSE_CHARS = 512
 
 
 class Intake:
@@ -40,6 +40,7 @@ class Intake:
         # Of the first record that is in no batch yet.
         self.offsets: dict[str, int] = {}
         self.read_at = time.monotonic()
+        self._took = False
 
     async def seek(self, stored: dict[str, int]) -> RebuildAsked | None:
         """Gives the rebuild that heals a loss, if records that we never read are gone."""
@@ -75,13 +76,19 @@ class Intake:
             await asyncio.sleep(0)
 
     def _take(self, fetched: dict[Any, list[Record]]) -> None:
+        batch = self._writer.batch
         for where, records in fetched.items():
             take = self._take_event if where.topic == self._writer.topics.events else self._take_fact
             for record in records:
                 if ROUTED not in record.headers:
                     take(record)
+                    self._took = True
             self.offsets[where.topic] = records[-1].offset + 1
             self.read_at = time.monotonic()
+        # While a backlog is being read, larger transactions work it off sooner than quick ones would.
+        if self._took and sum(map(len, fetched.values())) < _RECORDS_AT_ONCE:
+            self._took = False
+            batch.hurry()
 
     async def _step_over_unreadable(self) -> None:
         """aiokafka raises on a header name that is not UTF-8, and drops what it had read with it."""
@@ -120,24 +127,22 @@ class Intake:
         if fact.module == facts.ENGINE:
             self._engine_fact(fact)
         else:
-            writer.deliver(fact)
+            writer.deliver(fact, urgent=False)
 
     def _take_event(self, record: Record) -> None:
         ours = check_format(record.headers, record.topic, record.partition, record.offset)
-        # The broker's time, not the time of reading: a report that waited out an outage is old.
-        # A topic that somebody else made may have the producer's time instead, which is not trusted.
-        at = (
-            min(record.timestamp / 1000, time.time())
-            if record.timestamp_type == _BROKERS_TIME
-            else time.time()
-        )
+        at = time.time()
+        # The broker's time, since a report that waited out an outage is old. A topic that somebody
+        # else made may have the producer's instead, which is not trusted.
+        if record.timestamp_type == _BROKERS_TIME:
+            at = min(at, record.timestamp / 1000)
         try:
             event = cloudevent.decode(record.headers, record.value)
-            cause = Cause(clip(event.attributes["source"], 512), clip(event.attributes["id"], 512))
-            if event.type == events.REPORTED:
-                self._writer.deliver(
-                    self._reports.report(parse_report(event.raw), at, cause, record.partition)
-                )
+            attributes = event.attributes
+            cause = Cause(attributes["source"][:_CAUSE_CHARS], attributes["id"][:_CAUSE_CHARS])
+            if attributes["type"] == events.REPORTED:
+                fact = self._reports.report(parse_report(event.raw), at, cause, record.partition)
+                self._writer.deliver(fact, urgent=False)
             elif ours:
                 self._take_signal(event, at, cause)
             else:

@@ -191,6 +191,11 @@ class Book:
         cell = sheet.cells.get(key)
         if cell and (knows_better(cell, claim) or is_overtaken(cell, claim)):
             return
+        if cell and cell.claim and cell.claim.finding == claim.finding and self._is_plain(node, sheet):
+            cell.claim = claim  # The usual report, which only renews.
+            self.to_store.add(node)
+            self._rank_as_heard(key, cell)
+            return
         if node == OWN and len(self.sheets) > 1:
             if self._nodes_know_better(key, claim):
                 return
@@ -203,6 +208,10 @@ class Book:
         self._settle(node, sheet, key, fact, out, heard=heard)
         if node != OWN:
             self._summarise(node, sheet, fact, out)
+
+    def _is_plain(self, node: str, sheet: Sheet) -> bool:
+        """Whether a report reads as it was sent, with no doubt and no other node to weigh."""
+        return sheet.doubt is None and (node != OWN or len(self.sheets) == 1)
 
     def _nodes_know_better(self, key: Key, claim: Claim) -> bool:
         tally = self._tallies.get(key)
@@ -261,11 +270,14 @@ class Book:
         if add_up:
             self._add_up(key, fact, out)
         if heard and key != self.summary_key:
-            self._rank += 1
-            self.totals[key].rank = self._rank
-            derived = bool(cell.derived) or (len(self.sheets) > 1 and self._is_derived(key))
-            self._retention.heard(key, self._rank, derived=derived)
-            self.to_store.add(OWN)
+            self._rank_as_heard(key, cell)
+
+    def _rank_as_heard(self, key: Key, cell: Cell) -> None:
+        self._rank += 1
+        self.totals[key].rank = self._rank
+        derived = bool(cell.derived) or (len(self.sheets) > 1 and self._is_derived(key))
+        self._retention.heard(key, self._rank, derived=derived)
+        self.to_store.add(OWN)
 
     def _readmit(self, key: Key, besides: str, fact: Fact, out: Outputs) -> None:
         """An evicted key returns for all its nodes at once, or one node's True would hide another's False."""

@@ -40,13 +40,15 @@ class _Stored(Struct):
     body: Raw
 
 
-_SHARED = (Reported, ReportDue, Tick, Pulse, RebuildStep, RebuildAsked)
+_SHARED: dict[type, str] = {
+    body: f"_{body.__name__}" for body in (Reported, ReportDue, Tick, Pulse, RebuildStep, RebuildAsked)
+}
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(_Stored).decode
 
 
 def _kind(body_type: type) -> str:
-    return f"_{body_type.__name__}" if body_type in _SHARED else body_type.__name__
+    return _SHARED.get(body_type) or body_type.__name__
 
 
 class FactCodec:
@@ -59,7 +61,7 @@ class FactCodec:
         }
 
     def encode(self, fact: Fact) -> bytes:
-        body = Raw(_encode(fact.body))
+        body = fact.body  # Raw is for reading, when the kind is not known yet.
         return _encode(_Stored(fact.module, fact.scope, fact.at, fact.cause, _kind(type(fact.body)), body))
 
     def decode(self, raw: bytes) -> Fact:

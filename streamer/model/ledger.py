@@ -27,6 +27,7 @@ class Ledger:
         self._max_keys = max_keys
         self.books: dict[str, Book] = {}
         self._touched: dict[str, Book] = {}
+        self._rendered: set[str] = set()
 
     def keeps(self, resource: str) -> bool:
         return resource in self._kinds
@@ -77,6 +78,7 @@ class Ledger:
             book.generation, book.created = rendered.generation, rendered.created
             book.status, book.details = rendered.status, rendered.details
             book.rendered = True
+            self._rendered.add(ref)
             book.render(OWN, rendered, fact, out)
             self.touch(book)
         return gone
@@ -105,7 +107,7 @@ class Ledger:
                 sheet = book.sheets.get(node)
                 page = book.page() if node == OWN else sheet.page() if sheet else None
                 out.state[module.name, scope, PAGES, _row(ref, node)] = _encode(page) if page else None
-            whole = _published(book, OWN)
+            whole = _published(book, OWN) if book.to_publish or ref in self._rendered else None
             for node in book.to_publish:
                 out.snapshots[ref, node or None] = whole if node == OWN else _published(book, node)
             if book.rendered and whole:
@@ -113,6 +115,7 @@ class Ledger:
             book.to_store.clear()
             book.to_publish.clear()
         self._touched.clear()
+        self._rendered.clear()
 
 
 def _row(ref: str, node: str) -> str:

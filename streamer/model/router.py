@@ -1,10 +1,12 @@
 """From events to facts."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
+from streamer.model.conditions import Key
 from streamer.model.events import Cause, Event
 from streamer.model.module import Fact, Module, SubjectKind
-from streamer.model.reports import InvalidReport, Report, ReportDue, Reported
+from streamer.model.reports import InvalidReport, Report, ReportDue, Reported, ReportedSubject
 
 
 def route(module: Module, event: Event) -> list[Fact]:
@@ -31,9 +33,10 @@ class ReportRouter:
             for kind in module.subjects
         }
         self._by_resource = {kind.resource.name: module for module, kind in self._owners.values()}
+        self._place = lru_cache(maxsize=1024)(self._find)
 
-    def report(self, report: Report, at: float, cause: Cause, via: int = 0) -> Fact:
-        subject = report.subject
+    def _find(self, subject: ReportedSubject) -> tuple[str, str, str, Key]:
+        """The module, the scope, the ref and the summary's key."""
         owner = self._owners.get((subject.api_version.rpartition("/")[0], subject.kind))
         if owner is None:
             kinds = ", ".join(sorted(kind for _, kind in self._owners)) or "none"
@@ -44,14 +47,20 @@ class ReportRouter:
         module, kind = owner
         if kind.resource.namespaced and not subject.namespace:
             raise InvalidReport(f"a {subject.kind} is namespaced, so subject.namespace is required")
-        if "/" in f"{subject.namespace}{subject.name}{report.node}":
-            raise InvalidReport("subject.namespace, subject.name and node cannot hold a slash")
-        finding = report.condition.finding()
-        if finding.key == (kind.summary, "", "", ""):
-            raise InvalidReport(f"{kind.summary} sums up the other conditions, and cannot be reported")
+        if "/" in f"{subject.namespace}{subject.name}":
+            raise InvalidReport("subject.namespace and subject.name cannot hold a slash")
         ref = kind.resource.ref(subject.namespace or "", subject.name)
-        body = Reported(ref, subject.uid or "", report.node or None, finding, report.ttl_seconds, via)
-        return Fact(module.name, module.scope_of(ref), at, cause, body)
+        return module.name, module.scope_of(ref), ref, (kind.summary, "", "", "")
+
+    def report(self, report: Report, at: float, cause: Cause, via: int = 0) -> Fact:
+        module, scope, ref, summary = self._place(report.subject)
+        finding = report.condition.finding()
+        if finding.type == summary[0] and finding.key == summary:
+            raise InvalidReport(f"{finding.type} sums up the other conditions, and cannot be reported")
+        if report.node and "/" in report.node:
+            raise InvalidReport("node cannot hold a slash")
+        body = Reported(ref, report.subject.uid or "", report.node or None, finding, report.ttl_seconds, via)
+        return Fact(module, scope, at, cause, body)
 
     def due(self, due: ReportDue, at: float, cause: Cause) -> Fact | None:
         module = self._by_resource.get(due.ref.partition("/")[0])

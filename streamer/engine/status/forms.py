@@ -4,6 +4,7 @@ import hashlib
 import re
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -54,6 +55,15 @@ class Fit:
 def fingerprint(entry: Json) -> int:
     text = "\0".join([str(entry.get(name) or "") for name in _PRINTED]).encode()
     return zlib.crc32(text) << 16 | zlib.adler32(text) & 0xFFFF
+
+
+@lru_cache(maxsize=8192)
+def _printed(condition: Condition) -> int:
+    return fingerprint(msgspec.to_builtins(condition))
+
+
+def fingerprints(shown: Shown | None) -> list[int]:
+    return list(map(_printed, shown.conditions)) if shown else []
 
 
 def at_path(status: Json, path: tuple[str, ...]) -> list[Json]:

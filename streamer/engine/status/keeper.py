@@ -65,9 +65,7 @@ class StatusKeeper:
             if shown and shown.kind.entries_path:
                 known = tracked.operands if tracked and tracked.subject == shown.subject else None
                 known = known or OperandEntries(shown.subject.uid, self._stored.get(ref))
-                writable = forms.entries(shown) + (
-                    forms.entries(tracked.shown) if tracked and tracked.shown else []
-                )
+                writable = forms.fingerprints(shown) + forms.fingerprints(tracked.shown if tracked else None)
                 self._writer.batch.rows[STATUS + ref] = known.stored(writable)
             elif shown is None and ((tracked and tracked.operands) or ref in self._stored):
                 self._writer.batch.rows[STATUS + ref] = None
@@ -106,6 +104,8 @@ class StatusKeeper:
         seen = self._mirror.subjects[shown.kind.resource.name].objects.get(tracked.ref) if shown else None
         if not (shown and operands and seen and seen.uid == tracked.subject.uid):
             return
+        if not operands.is_new(seen):
+            return
         news = operands.take(seen, forms.at_path(seen.status, shown.kind.entries_path), shown.conditions)
         if not news:
             return
@@ -114,7 +114,7 @@ class StatusKeeper:
         for entry in news:
             self._fold_entry(tracked, entry, at)
         batch = self._writer.batch
-        batch.rows[STATUS + tracked.ref] = operands.stored(forms.entries(shown))
+        batch.rows[STATUS + tracked.ref] = operands.stored(forms.fingerprints(shown))
         # Until they are in committed state, a write of ours would erase them.
         tracked.uncommitted += 1
 

@@ -37,13 +37,14 @@ class OperandEntries:
         """A new owner's watch may lag behind what the last owner has accounted for."""
         return is_older(seen.version, self._version)
 
+    def is_new(self, seen: Seen) -> bool:
+        return seen.version != self._version and not self.is_behind(seen)
+
     def rewind(self) -> None:
         self._version = ""
 
     def take(self, seen: Seen, entries: list[Json], current: Iterable[Condition]) -> list[Json]:
         """The entries of a new version that somebody else has added or changed."""
-        if seen.version == self._version or self.is_behind(seen):
-            return []
         prints = [fingerprint(entry) for entry in entries]
         news = [
             (entry, printed)
@@ -84,7 +85,7 @@ class OperandEntries:
         while len(self._once_ours) > _REMEMBERED:
             del self._once_ours[next(iter(self._once_ours))]
 
-    def stored(self, writable: Iterable[Json]) -> bytes:
+    def stored(self, writable: Iterable[int]) -> bytes:
         """Stored before they are written, so that after a crash our last write is still known as ours."""
-        prints = self._present | self._in_flight | set(map(fingerprint, writable))
+        prints = self._present.union(self._in_flight, writable)
         return msgspec.json.encode(Accounted(self._uid, self._version, sorted(prints)))
