@@ -90,14 +90,14 @@ def _print(result: "Explanation") -> None:
         if current and (current.status != "Unknown" or (previous and previous.status != "Unknown")):
             when = f"{datetime.fromtimestamp(timed.at, UTC):%Y-%m-%d %H:%M:%S.%f}"[:-3]
             rows.append([when, str(cause.line_number or ""), *_cells(current)])
-    Table("TIME (UTC)", "LINE", *_HEADINGS, whole=True).print(rows)
+    Table("TIME (UTC)", "LINE", *_HEADINGS).print(rows)
     for each in result.subjects:
         name = inert(f"{each.subject.namespace}/{each.subject.name}")
         click.echo(f"\nPtpConfig {name} at the end of the log:")
         ordered = sorted(
             each.conditions, key=lambda one: (not one.profile, one.profile, one.type, one.process)
         )
-        Table("FILE", *_HEADINGS, whole=True).print([[one.filename, *_cells(one)] for one in ordered])
+        Table("FILE", *_HEADINGS).print([[one.filename, *_cells(one)] for one in ordered])
 
 
 def _cells(one: "Condition") -> list[str]:

@@ -98,6 +98,14 @@ class Processes:
                 raise StreamerError(f"{name} is not ready after {_START_SECONDS} s; see {self.log(name)}")
             time.sleep(0.1)
 
+    def stop_strays(self) -> None:
+        """End our children that work here. An interrupted start can leave one with no pid file."""
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if Path(child.cwd()) == self._folder.resolve():
+                    child.kill()
+                    _wait_for_end(child, 30)
+
     def stop(self, name: str, grace: float) -> None:
         """End a server and its children; kill them once `grace` seconds have passed."""
         process = self.find(name)

@@ -63,6 +63,7 @@ class Stack:
             except BaseException:
                 if fresh:
                     self.down()
+                    self.processes.stop_strays()
                 raise
         return self
 

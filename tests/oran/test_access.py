@@ -4,6 +4,7 @@ import base64
 import socket
 import ssl
 from contextlib import suppress
+from http.client import HTTPSConnection
 
 import pytest
 from pydantic import ValidationError
@@ -97,9 +98,15 @@ def test_kubernetes_decides_who_may_do_what(start_streamer, stack, cluster, subs
     assert subscriber.url() in ask("GET", subscriptions, f"Bearer {one}")[1]
     assert not any(each in replica.log for each in (nobody, viewer, one))
 
+    # One connection, since a handshake for each request could be slower than the limit.
+    hasty = HTTPSConnection("127.0.0.1", replica.port, context=tls, source_address=("127.0.0.2", 0))
+
     def refused():
-        answers = [ask("GET", publishers, source="127.0.0.2") for _ in range(20)]
-        return next((text for status, text in answers if status == 429), None)
+        hasty.request("GET", publishers)
+        answer = hasty.getresponse()
+        text = answer.read().decode()
+        return answer.status == 429 and text
 
     assert "http.requests_per_second" in eventually(refused, interval=0)
+    hasty.close()
     assert ask("GET", publishers, f"Bearer {viewer}")[0] == 200
