@@ -46,7 +46,6 @@ def add_node(stack, name, config):
     daemon = Daemon(node, _profile(config))
     daemon.apply_profile()
     daemon.follow()
-    daemon.tick()
     return node
 
 
@@ -120,12 +119,12 @@ def status_of(config, type_):
     return _condition(config, type_).get("status")
 
 
-async def all_ready(streamer):
+async def all_ready(streamer, type_="PTPServiceReady"):
     async def ready():
         configs = streamer.stack.api.request("GET", CONFIGS)["items"]
-        return all(status_of(config, "PTPServiceReady") == "True" for config in configs)
+        return all(status_of(config, type_) == "True" for config in configs)
 
-    await streamer.until("every PtpConfig to be ready", ready, every=0.5)
+    await streamer.until(f"{type_} on every PtpConfig", ready, every=0.5)
 
 
 @asynccontextmanager

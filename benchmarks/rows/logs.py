@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from statistics import median
 
 import orjson
@@ -26,6 +27,7 @@ from benchmarks.figures import Figure, number, percentile, spread
 from benchmarks.topics import Output
 
 _LINES_A_PIECE = 20_000
+_END = b"CLOCK_CLASS_CHANGE"
 
 
 class _Samples:
@@ -40,7 +42,9 @@ class _Samples:
                 self._counted += sum(clock["count"] for clock in orjson.loads(record.value)["clocks"])
             return self._counted >= self.written
 
-        await self._output.contestant.until("summaries of every offset", all_counted)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(60):
+                await self._output.contestant.until("summaries of every offset", all_counted)
         require(self._counted == self.written, f"streamer counted {self._counted} of {self.written} offsets")
 
 
@@ -54,6 +58,8 @@ async def lines(stack, plan):
     async with Output(
         streamer, streamer.prefix + "events", lambda record: summary in record.headers
     ) as output:
+        # Offsets from before the first look at a log may go into no summary.
+        await all_ready(streamer, FLIPPED)
         feed = Feed(nodes, 16)
         with feed.running():
             await all_ready(streamer)
@@ -64,17 +70,22 @@ async def lines(stack, plan):
         require(await floor.read(due) == due, "the floor read more lines than there were")
         paced_costs, streamer.costs, floor.costs = (streamer.costs, floor.costs), [], []
 
-        samples = _Samples(output, feed.lines + 2 * len(nodes))
+        samples = _Samples(output, feed.lines)
         pieces = plan.size(1_000_000) // _LINES_A_PIECE
         piece = "\n".join(line for _ in range(_LINES_A_PIECE // 5) for line in offsets() + chatter())
-        for _ in range(plan.rounds):
-            with streamer.measured(pieces * _LINES_A_PIECE), floor.measured(pieces * _LINES_A_PIECE):
-                for node in nodes[:pieces]:
-                    node.log(piece)
-                due += pieces * _LINES_A_PIECE
-                require(await floor.read(due) == due, "the floor read more lines than there were")
+        async with Output(streamer, streamer.prefix + "events", lambda record: _END in record.value) as ends:
+            await ends.stragglers()
+            for index in range(plan.rounds):
+                # A change of class ends each piece, and its event says that all before it has been read.
+                end = f"ptp4l[1]:[ptp4l.0.config] {_END.decode()} {6 + index % 2}"
+                with streamer.measured(pieces * _LINES_A_PIECE), floor.measured(pieces * _LINES_A_PIECE):
+                    for node in nodes[:pieces]:
+                        node.log(piece, end)
+                    await ends.take(pieces)
+                    due += pieces * (_LINES_A_PIECE + 1)
+                    require(await floor.read(due) == due, "the floor read more lines than there were")
                 samples.written += pieces * _LINES_A_PIECE * 2 // 5
-                await samples.check()
+        await samples.check()
     return [
         Figure(
             f"CPU per log line, {len(nodes)} logs of 32 a second",
