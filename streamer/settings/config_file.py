@@ -31,7 +31,7 @@ def _text(raw: bytes) -> str:
 
 def read_config(path: Path) -> dict[str, Any]:
     try:
-        text = _text(path.read_bytes()).rstrip("\x1a")
+        text = _text(path.read_bytes()).rstrip("\x1a").replace("\xa0", " ")
         documents = [
             document for document in yaml.load_all(text.expandtabs(2), _Loader) if document is not None
         ]

@@ -33,6 +33,8 @@ class WatchSetting(Group):
     @model_validator(mode="before")
     @classmethod
     def _bare_name(cls, value: object) -> object:
+        if isinstance(value, dict):
+            return {name: held for name, held in value.items() if held is not None}
         return {"resource": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")

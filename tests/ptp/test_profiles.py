@@ -3,7 +3,10 @@ import json
 import pytest
 
 from streamer.adapters.manifests import read_manifests
+from streamer.model.driver import Driver
+from streamer.model.resources import PTP_CONFIGS
 from streamer.modules.ptp.intents import FollowLog
+from streamer.modules.ptp.module import PtpModule
 from streamer.modules.ptp.profiles import card_alias, read_profile
 from tests.ptp.rig import (
     GM,
@@ -232,3 +235,15 @@ def test_a_replacement_profile_inherits_nothing_and_takes_over_at_its_first_star
         "True Started",
         "Unknown NoEvidence",
     )
+
+
+def test_a_config_in_another_namespace_says_so_and_takes_reports():
+    driver, stray = Driver(PtpModule()), config("c", OC)
+    stray["metadata"]["namespace"] = "default"
+    driver.apply(stray)
+    subject = {"apiVersion": stray["apiVersion"], "kind": "PtpConfig", "namespace": "default", "name": "c"}
+    driver.report({"subject": subject, "condition": {"type": "Custom", "status": "True", "reason": "Said"}})
+    shown = driver.conditions(PTP_CONFIGS.ref("default", "c"))
+    assert [(each.status, each.reason) for each in shown] == [("Unknown", "OtherNamespace"), ("True", "Said")]
+    driver.delete(stray)
+    assert driver.state == {}

@@ -38,6 +38,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file(load):
         CONFIG.encode("utf-8-sig"),
         CONFIG.encode("utf-16"),
         CONFIG.replace("\n", "\r\n"),
+        CONFIG.replace(" ", "\xa0"),
         f"---\n{CONFIG}---\n",
     ],
 )

@@ -15,7 +15,7 @@ from streamer.modules.ptp import follows, objects, tables
 from streamer.modules.ptp.fleet import Fleet
 from streamer.modules.ptp.intents import DAEMON_CONTAINER, FollowLog, PollMetrics, SubscribeProxy
 from streamer.modules.ptp.node import NodeView
-from streamer.modules.ptp.objects import Config, ControlPlane, Given, Gone, Node, Pod
+from streamer.modules.ptp.objects import Config, ControlPlane, Elsewhere, Given, Gone, Node, Pod
 from streamer.modules.ptp.observations import EVENT_TYPES, Observation
 from streamer.modules.ptp.options import Options
 from streamer.modules.ptp.ready import READY, ready
@@ -35,7 +35,7 @@ class PtpModule(Module):
     name = "ptp"
     options_type = Options
     options: Options
-    facts = (Config, Node, Pod, Given, ControlPlane, Gone, *EVENT_TYPES)
+    facts = (Config, Elsewhere, Node, Pod, Given, ControlPlane, Gone, *EVENT_TYPES)
     subjects = (
         SubjectKind(
             PTP_CONFIGS,
@@ -56,7 +56,7 @@ class PtpModule(Module):
     def watches(self) -> Iterable[Watch]:
         namespace = self.options.namespace
         return (
-            Watch(PTP_CONFIGS, namespace),
+            Watch(PTP_CONFIGS),
             Watch(NODES),
             Watch(PODS, namespace, labels="app=linuxptp-daemon"),
             Watch(CONFIG_MAPS, namespace, fields="metadata.name=ptp-configmap", optional=True),
@@ -75,6 +75,9 @@ class PtpModule(Module):
         if event.type not in events.RESOURCE_TYPES:
             return []
         kind = _KINDS[event.resource]
+        if kind == PTP_CONFIGS.kind and split_ref(event.ref)[1] != self.options.namespace:
+            config = None if event.type == events.DELETED else objects.read_config(data)
+            return [Routed(SCOPE, Elsewhere(event.ref, config))]
         if event.type == events.DELETED and kind in ("ConfigMap", "Infrastructure"):
             data = {}  # Gone reads as empty.
         elif event.type == events.DELETED:
@@ -91,6 +94,12 @@ class PtpModule(Module):
                 fleet.tick(body.name)
             case Config():
                 fleet.put_config(body)
+            case Elsewhere():
+                if body.config:
+                    store.put(tables.ELSEWHERE, body.ref, body.config)
+                else:
+                    store.delete(tables.ELSEWHERE, body.ref)
+                return [(body.ref, None)]
             case Node():
                 fleet.put_node(body)
             case Pod():
@@ -115,6 +124,8 @@ class PtpModule(Module):
             view = fleet.view(name)
             intents = list(self._intents(store, view)) if view else []
             return Rendered(None, intents=intents) if intents else None
+        if namespace != self.options.namespace:
+            return self._render_elsewhere(store.get(tables.ELSEWHERE, ref)) if node is None else None
         config = store.get(tables.CONFIGS, name)
         if config is None or config.subject.namespace != namespace:
             return None
@@ -132,6 +143,13 @@ class PtpModule(Module):
             summary=partial(ready, profiles, details=view.maintenance(doubt.since if doubt else 0)),
             doubt=doubt,
         )
+
+    def _render_elsewhere(self, config: Config | None) -> Rendered | None:
+        if config is None:
+            return None
+        message = f"streamer follows the operator in {self.options.namespace}; see ptp.namespace"
+        finding = Finding(READY, "Unknown", "OtherNamespace", message)
+        return Rendered(config.subject, [finding], generation=config.generation, created=config.created)
 
     def _intents(self, store: Store, view: NodeView) -> Iterator[Intent]:
         pod, options = view.pod, self.options

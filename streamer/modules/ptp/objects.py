@@ -30,6 +30,13 @@ class Config(Struct, frozen=True):
     recommendations: tuple[Recommendation, ...]
 
 
+class Elsewhere(Struct, frozen=True):
+    """A PtpConfig outside the operator's namespace, which runs nowhere. None once it is deleted."""
+
+    ref: str
+    config: Config | None
+
+
 class Node(Struct, frozen=True):
     name: str
     label_keys: tuple[str, ...]  # The operator never looks at a label's value.

@@ -8,6 +8,7 @@ from streamer.modules.ptp.plan import Plan
 from streamer.modules.ptp.profiles import Profile
 
 CONFIGS = Table("configs", Config)
+ELSEWHERE = Table("elsewhere", Config)  # by ref
 CONTROL_PLANE = Table("control-plane", ControlPlane)
 
 # By node name.
