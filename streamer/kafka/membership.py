@@ -14,7 +14,7 @@ from streamer.errors import StreamerError
 from streamer.kafka import clients
 from streamer.kafka.clients import CALL_SECONDS, KafkaUnreachable
 from streamer.kafka.topics import Topics
-from streamer.kafka.workarounds import without_stray_cancel
+from streamer.kafka.workarounds import look_for_missing_topics, without_stray_cancel
 from streamer.settings.groups import Kafka
 
 log = structlog.get_logger()
@@ -65,6 +65,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             consumer.subscribe([self._topics.events, self._topics.facts], listener=self)
             # aiokafka would retry for ever with a password or a certificate that has been replaced.
             while not self._replaced(login):
+                look_for_missing_topics(consumer)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_LOGIN_CHECK_SECONDS):
                         await consumer.getmany(timeout_ms=60_000)  # All is paused: this only surfaces errors.

@@ -50,6 +50,15 @@ def fetch_partitions_together(consumer: Any) -> None:
     consumer._fetcher._prefetch_backoff = 3600
 
 
+def look_for_missing_topics(consumer: Any) -> None:
+    """A broker that is starting may deny a topic, and aiokafka believes that for five minutes.
+
+    As the group's leader it then assigns nothing to anyone. New metadata makes it share out again.
+    """
+    if not all(map(consumer.partitions_for_topic, consumer.subscription())):
+        consumer._client.force_metadata_update()
+
+
 async def without_stray_cancel(work: Awaitable[T]) -> T:
     """aiokafka can pass on the cancellation of a task of its own, which would end ours in silence."""
     try:
