@@ -56,8 +56,10 @@ def _describe(failure: Exception) -> str:
     if isinstance(failure, TimeoutError):
         return "no answer in time"
     if isinstance(failure, aiohttp.ClientConnectorError) and not isinstance(failure, aiohttp.ClientSSLError):
-        return os.strerror(failure.errno) if failure.errno and failure.errno > 0 else str(failure.strerror)
-    return str(failure)
+        if failure.errno and failure.errno > 0:
+            return os.strerror(failure.errno)
+        return failure.strerror or type(failure.os_error).__name__
+    return str(failure) or type(failure).__name__
 
 
 class KubeClient:
