@@ -158,6 +158,17 @@ def test_a_good_offset_ends_holdover(rig):
     assert rig.ready() == "True Ready"
 
 
+def test_the_wait_for_lock_after_a_holdover_reads_freerun_and_never_unknown(rig):
+    rig.log(port("SLAVE", "FAULTY"))
+    rig.wait(8, system_offset(1))
+    rig.log(port("UNCALIBRATED", "SLAVE"))
+    seen = []
+    for _ in range(3):
+        rig.wait(1, offset(1), system_offset(1))
+        seen.append(rig.reads("LockState", "ptp4l"))
+    assert seen == ["False FREERUN", "False FREERUN", "True LOCKED"]
+
+
 def test_a_clock_that_was_not_locked_has_nothing_to_hold_over(rig):
     rig.log(offset(500), port("SLAVE", "FAULTY"))
     assert rig.reads("LockState", "ptp4l") == "False FREERUN"

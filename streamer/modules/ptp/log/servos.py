@@ -39,11 +39,13 @@ class Track:
                 self.excursions += 1
             self.in_range_since = None
             return None if now < self.holdover_until else self.declare(state, line)
-        if self.state == "FREERUN" or (self.holdover_until and now >= self.holdover_until):
+        # A holdover that ran out is FREERUN. Saying so keeps the wait for lock from reading as silence.
+        ran_out = self.declare("FREERUN", line) if 0 < self.holdover_until <= now else None
+        if self.state == "FREERUN":
             seen, stamped = self.in_range_since = self.in_range_since or (now, stamp)
             self.last_line = line
             if max(now - seen, stamp - stamped) < relock:
-                return None
+                return ran_out
         return self.declare("LOCKED", line)
 
     def relock_if_due(self, now: float, relock: float) -> Clock | None:
