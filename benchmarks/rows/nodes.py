@@ -88,7 +88,9 @@ async def _settle(output, shown, nodes, followed):
         return len(shown) == len(nodes) and all(shown[node.name] == "True" for node in followed)
 
     await output.contestant.until("an entry for each node", all_shown)
+    # The last node's entry still changes as its pod is seen.
     await asyncio.sleep(2)
+    await output.stragglers()
 
 
 async def _at_two_sizes(stack, plan, nodes, total):
