@@ -103,11 +103,12 @@ def main():
                 build()
 
     began = time.monotonic()
-    with ProcessPoolExecutor(1) as beside:  # Idling takes minutes and almost no CPU.
-        idling = beside.submit(run_row, "idle", plan) if "idle" in names else None
-        results = {name: run_row(name, plan) for name in names if name != "idle"}
-        if idling:
-            results["idle"] = idling.result()
+    # These mostly wait, so they run beside the others.
+    waiting = ("idle", "flaps", "steady") if given.quick else ("idle",)
+    with ProcessPoolExecutor(1) as pool:
+        beside = {name: pool.submit(run_row, name, plan) for name in waiting if name in names}
+        results = {name: None if name in beside else run_row(name, plan) for name in names}
+        results |= {name: future.result() for name, future in beside.items()}
     print(table([figure for figures in results.values() for figure in figures or ()]))
     print(
         f"\nMedians of {plan.rounds} rounds, in {time.monotonic() - began:.0f} s, "
