@@ -20,7 +20,7 @@ from streamer.model import events, facts
 from streamer.model.events import Cause
 from streamer.model.facts import Pulse, RebuildAsked, UnreadableFact
 from streamer.model.module import Fact
-from streamer.model.reports import InvalidReport, ReportDue, parse_report
+from streamer.model.reports import InvalidReport, ReportDue, Reported, parse_report
 from streamer.model.router import ReportRouter
 
 log = structlog.get_logger()
@@ -41,8 +41,10 @@ class Intake:
         self.offsets: dict[str, int] = {}
         self.read_at = time.monotonic()
         self._took = False
+        # With state lost, an old fact could bring back an object whose deletion no watch will now find.
+        self._outdated_below = 0
 
-    async def seek(self, stored: dict[str, int]) -> RebuildAsked | None:
+    async def seek(self, stored: dict[str, int], *, state_lost: bool) -> RebuildAsked | None:
         """Gives the rebuild that heals a loss, if records that we never read are gone."""
         consumer, topics, heal = self._consumer, self._writer.topics, None
         consumer.assign(self._inputs)
@@ -64,6 +66,8 @@ class Intake:
                 )
             consumer.seek(where, offset)
             self.offsets[where.topic] = offset
+        if state_lost:
+            self._outdated_below = ends[self._inputs[1]]
         return heal
 
     async def run(self) -> None:
@@ -126,7 +130,7 @@ class Intake:
             return
         if fact.module == facts.ENGINE:
             self._engine_fact(fact)
-        else:
+        elif record.offset >= self._outdated_below or type(fact.body) is Reported:
             writer.deliver(fact, urgent=False)
 
     def _take_event(self, record: Record) -> None:

@@ -129,7 +129,8 @@ class Session:
             if group_offsets:
                 log.warning("the stored state is lost; healing from a fresh list", partition=self._partition)
                 heal = heal or RebuildAsked()
-        for asked in filter(None, (heal, await self._intake.seek(offsets))):
+        state_lost = not stored and heal is not None
+        for asked in filter(None, (heal, await self._intake.seek(offsets, state_lost=state_lost))):
             self.ask_rebuild(asked)
         self._batch.rows[state.ENGINE + CLUSTER_ROW] = encode(
             {"name": context.cluster, "uid": context.cluster_uid}

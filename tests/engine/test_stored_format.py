@@ -24,6 +24,12 @@ def load(dump):
     return [json.loads(line) for line in dump.read_text().splitlines()]
 
 
+def standing(about, condition):
+    """All but the wording, which may change with no transition as the dump's evidence ages."""
+    fields = ("type", "profile", "filename", "process", "status", "reason", "lastTransitionTime")
+    return about["subject"]["uid"], about["node"], *(condition[name] for name in fields)
+
+
 def test_the_newest_dump_covers_what_this_release_writes(start_streamer, cluster):
     streamer = start_streamer(env={"STREAMER_PTP_RELOCK_SECONDS": "0"})
     node = cluster.node("dump-node")
@@ -82,9 +88,8 @@ def test_a_dump_opens_whole(dump, start_streamer, cluster):
     streamer.start()
     eventually(lambda: not [key for key in streamer.topics.latest("conditions") if "dump-" in key])
     changes = [record.data for record in streamer.topics.read("transitions") if record.id not in old]
+    left = {standing(change, change["previous"]) for change in changes if change["previous"]}
     for snapshot in (one for one in snapshots if one["subject"]["name"].startswith("dump-")):
-        for condition in snapshot["conditions"]:
-            stored = {"subject": snapshot["subject"], "node": snapshot["node"], "previous": condition}
-            assert any(change.items() >= stored.items() for change in changes), stored
+        assert {standing(snapshot, condition) for condition in snapshot["conditions"]} <= left
     assert len(streamer.topics.read("rejects")) == len([row for row in rows if row["topic"] == "rejects"])
     assert len(json.loads(streamer.request("GET", f"{BASE}/subscriptions").text)) == 1
