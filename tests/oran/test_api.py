@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 import schemathesis
 from cloudevents.core.bindings.http import HTTPMessage, from_http_event
-from hypothesis import settings
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from streamer.assets import asset_dir
 from tests.harness import eventually, ptp_config, unique, volume
@@ -272,9 +273,18 @@ def sink(replica):
     replica.request("DELETE", f"{BASE}/subscriptions")
 
 
-@OPENAPI.parametrize()
-@settings(max_examples=20)
-def test_no_generated_request_gets_a_5xx_or_an_answer_that_the_document_lacks(case, replica, node, sink):
+# Schemathesis's own `parametrize` gives all its tests one id, and xdist then runs only the first.
+@pytest.mark.parametrize(
+    "operation", [each.ok() for each in OPENAPI.get_all_operations()], ids=lambda each: each.label
+)
+@settings(max_examples=30)
+@given(data=st.data())
+def test_no_generated_request_gets_a_5xx_or_an_answer_that_the_document_lacks(
+    operation, replica, node, sink, data
+):
+    case = data.draw(
+        st.one_of([operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode])
+    )
     # A generated URL could name any host, so all that might parse are turned to our own server.
     if isinstance(case.body, dict) and "/" in str(case.body.get("EndpointUri")):
         case.body["EndpointUri"] = sink.url()
