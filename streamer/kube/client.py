@@ -11,7 +11,7 @@ import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -227,15 +227,21 @@ class KubeClient:
                 self.writes.hold(error.retry_after or 1)
                 await asyncio.sleep(error.retry_after or 1)
 
+    def open(
+        self, path: str, params: Params | None = None, *, idle_seconds: float | None
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """A long answer, whose body is not read yet."""
+        timeout = aiohttp.ClientTimeout(
+            sock_connect=_CONNECT_SECONDS, connect=_CONNECT_SECONDS, sock_read=idle_seconds
+        )
+        return self._answer("GET", path, params, None, {}, timeout)
+
     @asynccontextmanager
     async def stream(
         self, path: str, params: Params | None = None, *, idle_seconds: float | None
     ) -> AsyncIterator[aiohttp.StreamReader]:
-        """A long answer. Read it with `iter_any()`: its lines may be longer than `readline` allows."""
-        timeout = aiohttp.ClientTimeout(
-            sock_connect=_CONNECT_SECONDS, connect=_CONNECT_SECONDS, sock_read=idle_seconds
-        )
-        async with self._answer("GET", path, params, None, {}, timeout) as response:
+        """The body of one. Read it with `iter_any()`: its lines may be longer than `readline` allows."""
+        async with self.open(path, params, idle_seconds=idle_seconds) as response:
             yield response.content
 
     async def get(self, path: str, params: Params | None = None) -> Json:

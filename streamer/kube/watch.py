@@ -2,13 +2,16 @@
 
 import asyncio
 import random
+import socket
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from io import BytesIO
 from typing import Literal, Protocol
 
 import orjson
 import structlog
-from aiohttp import StreamReader
+from aiohttp import ClientResponse
 
 from streamer.kube.client import ApiError, KubeClient, Params
 from streamer.kube.discovery import is_served
@@ -114,6 +117,26 @@ async def list_objects(
     return version
 
 
+async def _gather(response: ClientResponse) -> None:
+    """Sleeps, and has the kernel keep what arrives meanwhile. Otherwise each packet would wake the loop."""
+    transport = response.connection.transport if response.connection else None
+    if transport is None:
+        return
+
+    def wake_at(waiting_bytes: int) -> None:
+        if not transport.is_closing():
+            with suppress(OSError):
+                transport.get_extra_info("socket").setsockopt(
+                    socket.SOL_SOCKET, socket.SO_RCVLOWAT, waiting_bytes
+                )
+
+    wake_at(_BACKLOG_BYTES)
+    try:
+        await asyncio.sleep(_GATHER_SECONDS)
+    finally:
+        wake_at(1)
+
+
 class Watcher:
     def __init__(self, kube: KubeClient, watch: Watch, sink: Sink, settings: Api) -> None:
         self._kube, self._watch, self._sink, self._settings = kube, watch, sink, settings
@@ -168,13 +191,13 @@ class Watcher:
             "timeoutSeconds": seconds,
         }
         began = time.monotonic()
-        async with self._kube.stream(
+        async with self._kube.open(
             self._path, {**self._selectors, **query}, idle_seconds=seconds + _GRACE_SECONDS
-        ) as stream:
+        ) as response:
             self._sink.watching()
             self._check_later(_CAUGHT_UP_SECONDS)
             try:
-                await self._read(stream)
+                await self._read(response)
             finally:
                 if self._caught_up_check:
                     self._caught_up_check.cancel()
@@ -185,16 +208,17 @@ class Watcher:
             self._backoff.reset()
         return lasted > seconds - 1
 
-    async def _read(self, stream: StreamReader) -> None:
+    async def _read(self, response: ClientResponse) -> None:
         partial: list[bytes] = []
         read_at = 0.0
         while True:
             self._waiting_for_bytes = True
-            chunk = await stream.readany()
+            chunk = await response.content.readany()
             self._waiting_for_bytes = False
             if not chunk:
                 return
-            *lines, rest = chunk.split(b"\n")
+            lines = BytesIO(chunk).readlines()  # On long lines it is much faster than `split`.
+            rest = b"" if chunk.endswith(b"\n") else lines.pop()
             if lines and partial:
                 lines[0] = b"".join([*partial, lines[0]])
                 partial.clear()
@@ -206,7 +230,7 @@ class Watcher:
                 # A wakeup costs more than an event, so those that come often are read some at a time.
                 often, read_at = time.monotonic() - read_at < 2 * _GATHER_SECONDS, time.monotonic()
                 if often and not (self.trouble or partial) and len(chunk) < _BACKLOG_BYTES:
-                    await asyncio.sleep(_GATHER_SECONDS)
+                    await _gather(response)
 
     def _take(self, lines: list[bytes]) -> None:
         sink, version = self._sink, None
