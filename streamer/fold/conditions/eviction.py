@@ -26,8 +26,8 @@ class FairEviction:
         queues = self._processes.get(key[3])
         if queues is None:
             queues = self._processes[key[3]] = ({}, {})
-        queues[0].pop(key, None)
-        queues[1].pop(key, None)
+        if queues[derived].pop(key, None) is None:
+            queues[not derived].pop(key, None)
         queues[derived][key] = rank
 
     def forget(self, key: Key) -> None:

@@ -7,6 +7,7 @@ log that were read. A new reducer can start anywhere in a log, and with a `Reduc
 
 import math
 from collections.abc import Iterable
+from io import BytesIO
 
 from msgspec import Struct
 
@@ -98,9 +99,7 @@ class LogReducer:
     def feed(self, data: bytes, now: float) -> list[Observation]:
         """Takes whole lines, with or without the kubelet's timestamps. `now` is when they were written."""
         self._now = self._clocks.now = self._processes.now = now
-        lines = data.split(b"\n")
-        if not lines[-1]:
-            lines.pop()
+        lines = BytesIO(data).readlines()  # It is twice as fast as `split`.
         self.lines += len(lines)
         repeated, may_matter = self._clocks.repeats.get, patterns.MAY_MATTER.match
         for line in lines:
@@ -110,7 +109,7 @@ class LogReducer:
                 track, offset = known
                 track.offsets.append(offset)
                 track.new_line = line
-            elif not ((may_matter(line) or self._listing) and self._parse(line[:MAX_LINE_BYTES], key)):
+            elif not ((may_matter(line) or self._listing) and self._parse(line, key)):
                 self.skipped += 1
         return self.tick(now)
 
@@ -165,7 +164,8 @@ class LogReducer:
         self._clocks.summarise()
         return self._drain()
 
-    def _parse(self, raw: bytes, key: bytes) -> bool:
+    def _parse(self, whole: bytes, key: bytes) -> bool:
+        raw = whole[:MAX_LINE_BYTES].removesuffix(b"\n")
         parts = patterns.LINE.match(raw.decode(errors="replace").rstrip("\r"))
         assert parts
         quoted, text = parts["line"][:_MAX_QUOTED_CHARS], parts["text"]
