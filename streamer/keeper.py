@@ -62,7 +62,8 @@ class Host(Protocol):
     def observe(self, type_: str, ref: str, data: Struct, *, urgent: bool = True) -> None:
         """Produces `dev.streamer.<module>.<what>.v1` to `events` under the key `ref`, and routes it.
 
-        An urgent event is committed at once. Others linger, so that they share a transaction.
+        An urgent event is committed at once. Others linger, so that they share a transaction, and one that
+        changes no part waits for the next heartbeat.
         """
 
     def reading(

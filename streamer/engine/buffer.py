@@ -15,8 +15,8 @@ _FULL_FACTS = 5_000
 
 
 class CommitBuffer:
-    def __init__(self, transactions: Transactions, linger: float) -> None:
-        self._transactions, self._linger = transactions, linger
+    def __init__(self, transactions: Transactions, linger: float, *, renewals_wait: bool = False) -> None:
+        self._transactions, self._linger, self._renewals_wait = transactions, linger, renewals_wait
         self.records = transactions.records()
         # The engine's own rows of `state`. Adding one asks for no commit, so it waits for the next.
         self.rows: dict[str, bytes | None] = {}
@@ -37,6 +37,11 @@ class CommitBuffer:
             self.deadline = time.monotonic() + self._linger
             self.changed.set()
 
+    def commit_with_heartbeat(self) -> None:
+        """For what only renews a state. It joins the next commit, and each heartbeat makes one."""
+        if not self._renewals_wait:
+            self.commit_after_linger()
+
     async def wait_for_capacity(self) -> None:
         while self.records.size > _FULL_BYTES or self.facts > _FULL_FACTS:
             self._has_capacity.clear()
@@ -54,7 +59,7 @@ class CommitBuffer:
         await done.wait()
 
     def is_idle(self) -> bool:
-        """Whether all that was added is committed, apart from rows."""
+        """Whether all that was added is committed, apart from rows and renewals."""
         return self.deadline is None and self._committing_since is None
 
     def committing_seconds(self) -> float:

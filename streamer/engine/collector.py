@@ -54,7 +54,7 @@ class RecordCollector:
         if event.replayed:
             headers.append(_REPLAYED)
         self._add(self._topics.events, key, value, [*headers, ROUTED])
-        self._buffer.commit_after_linger()
+        self._buffer.commit_with_heartbeat()
 
     def signal(self, type_: str, ref: str, data: object, partition: int) -> None:
         """An event that takes effect only when it has passed through that partition of `events`."""

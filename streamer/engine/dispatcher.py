@@ -81,12 +81,14 @@ class FactDispatcher:
             is_news = self._processor.fold(fact)
             buffer.facts += 1 if is_news else _WEIGHT_OF_NO_NEWS
             self._stats.facts += 1
-            if buffer.deadline is None:
-                buffer.commit_after_linger()
         else:
             self.send(fact, partition)
         if urgent and is_news:
             buffer.commit_now()
+        elif is_news:
+            buffer.commit_after_linger()
+        elif buffer.deadline is None:
+            buffer.commit_with_heartbeat()
         return is_news
 
     def send(self, fact: Fact, partition: int) -> None:

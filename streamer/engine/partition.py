@@ -12,7 +12,7 @@ from streamer.fold import facts
 from streamer.fold.facts import FactCodec
 from streamer.fold.processor import Processor
 from streamer.keeper import Services
-from streamer.model.events import Cause
+from streamer.model.events import RENEWAL_WAIT_SECONDS, Cause
 from streamer.model.module import Fact
 from streamer.topics.store import Transactions
 
@@ -31,13 +31,23 @@ class Partition:
         self.topics = topics = services.store.topics
         self.time = PartitionTime(services.clock, services.kube.now, processor, stored_time)
         self.codec = codec = FactCodec(processor.modules.values())
-        self.buffer = buffer = CommitBuffer(transactions, services.settings.kafka.linger_seconds)
+        kafka, heartbeat = services.settings.kafka, services.settings.general.heartbeat_seconds
+        waits = "linger_seconds" not in kafka.model_fields_set and heartbeat <= RENEWAL_WAIT_SECONDS
+        self.buffer = buffer = CommitBuffer(transactions, kafka.linger_seconds, renewals_wait=waits)
         self.collector = collector = RecordCollector(number, topics, services.context, buffer, self.time.now)
         self.rejects = Rejects(number, topics, services.context.cluster, buffer, collector, codec, stats)
         self.dispatcher = FactDispatcher(
             number, topics.partitions, processor, codec, buffer, collector, self.rejects, stats
         )
         processor.send = self.dispatcher.deliver
+
+    def timers_fired(self) -> None:
+        """Most timers find that their state was renewed in time, and only move on."""
+        out = self.processor.out
+        if out.has_news or out.reports_due or out.rejected:
+            self.buffer.commit_now()
+        else:
+            self.buffer.commit_with_heartbeat()
 
     def cause(self, what: str) -> Cause:
         """For a change that no event has caused."""

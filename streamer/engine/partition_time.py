@@ -77,5 +77,16 @@ class PartitionTime:
             log.warning("streamer's clock was set; no duration is affected", seconds=round(step, 1))
 
     def stored(self) -> bytes:
+        self._stored = self._present()
+        return msgspec.json.encode(self._stored)
+
+    def is_stored(self) -> bool:
+        """Whether neither clock has stepped since `stored`."""
+        old, new = self._stored, self._present()
+        if old is None or old.offset != new.offset:
+            return False
+        return abs((old.at - old.broker_at) - (new.at - new.broker_at)) < EXACT_SECONDS
+
+    def _present(self) -> _Stored:
         base, now = self.base(), time.monotonic()
-        return msgspec.json.encode(_Stored(base + now, self._broker_base + now, self._processor.clock_offset))
+        return _Stored(round(base + now, 3), round(self._broker_base + now, 3), self._processor.clock_offset)

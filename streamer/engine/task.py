@@ -47,6 +47,8 @@ log = structlog.get_logger()
 CLUSTER_ROW, _OFFSETS_ROW, _CLOCK_ROW = "cluster", "offsets", "clock"
 # A producer's first transaction is often too slow to read the broker's clock by.
 _CLOCK_READINGS = 3
+# While no module's state changes, the offsets and the clock are stored only after this many heartbeats.
+_IDLE_HEARTBEATS = 6
 
 
 @dataclass
@@ -92,11 +94,12 @@ class PartitionTask:
             self._watches = WatchManager(partition, heartbeats, objects, positions, self._rebuilder.take)
             self._stalls = StallRecorder(partition, heartbeats, self._own_rows.get(STALLS_ROW))
         self._progress = Progress(
-            partition, heartbeats, self._readings, self._watches.running if self._watches else None
+            partition, heartbeats, inputs, self._readings, self._watches.running if self._watches else None
         )
         self._topic_source = TopicSource(partition, inputs, self._progress, self._engine_fact)
         self._module_rows = restored.modules
         self._committed_offsets: dict[str, int] = {}
+        self._position_due = 0.0
         self._stopping = self._ready = False
         self.committed_at: float | None = None
 
@@ -125,7 +128,6 @@ class PartitionTask:
         context = shared.services.context
         cluster = {"name": context.cluster, "uid": context.cluster_uid}
         partition.buffer.rows[state.ENGINE + CLUSTER_ROW] = msgspec.json.encode(cluster)
-        partition.buffer.rows[state.ENGINE + _CLOCK_ROW] = partition.time.stored()
         hide_idle_modules(partition, self._statuses, self._module_rows, self._own_rows)
         self._module_rows = {}
         partition.processor.resume(partition.time.now(), partition.cause("resume"))
@@ -198,7 +200,7 @@ class PartitionTask:
             now = partition.time.now()
             if (timer := processor.next_due()) is not None and timer <= now:
                 if processor.fire(now):
-                    buffer.commit_now()
+                    partition.timers_fired()
                 if processor.waits_for_inputs(now):
                     self._progress.need_watermark()
                 timer = processor.next_due()
@@ -215,7 +217,7 @@ class PartitionTask:
                 alarm.cancel()
 
     async def _commit(self) -> None:
-        partition, topics = self._partition, self._shared.topics
+        partition = self._partition
         # 1. Everything that the fold has produced joins the transaction.
         out, offsets = partition.processor.drain(), dict(self._topic_source.offsets)
         partition.collector.outputs(out)
@@ -223,9 +225,8 @@ class PartitionTask:
             partition.rejects.fact(fact, cause)
         self._statuses.stage(out.shown)
         self._rebuilder.stage()
-        # Written every time, so that no transaction is empty and each one would meet a fence.
-        stored_offsets = msgspec.json.encode([offsets[topics.events], offsets[topics.facts]])
-        partition.buffer.rows[state.ENGINE + _OFFSETS_ROW] = stored_offsets
+        if out.state or self._must_store_position():
+            self._store_position(offsets)
         partition.collector.own_rows()
         # 2. Kafka takes all of it or none.
         began = time.monotonic()
@@ -243,6 +244,26 @@ class PartitionTask:
         for action in actions:
             action()
         self._count(out)
+
+    def _must_store_position(self) -> bool:
+        partition = self._partition
+        return (
+            self._topic_source.must_store
+            or not partition.buffer.records.size  # An empty transaction would not meet a fence.
+            or not partition.time.is_stored()
+            or time.monotonic() >= self._position_due
+            or self._stopping
+        )
+
+    def _store_position(self, offsets: dict[str, int]) -> None:
+        partition, topics = self._partition, self._shared.topics
+        rows, interval = partition.buffer.rows, partition.services.settings.general.heartbeat_seconds
+        rows[state.ENGINE + _OFFSETS_ROW] = msgspec.json.encode(
+            [offsets[topics.events], offsets[topics.facts]]
+        )
+        rows[state.ENGINE + _CLOCK_ROW] = partition.time.stored()
+        self._topic_source.must_store = False
+        self._position_due = time.monotonic() + (_IDLE_HEARTBEATS - 0.5) * interval
 
     def _count(self, out: Outputs) -> None:
         stats = self._shared.stats
@@ -275,7 +296,6 @@ class PartitionTask:
         partition, heartbeats = self._partition, self._shared.heartbeats
         interval = partition.services.settings.general.heartbeat_seconds
         while True:
-            partition.buffer.rows[state.ENGINE + _CLOCK_ROW] = partition.time.stored()
             await self._topic_source.check(heartbeats.limit)
             await self._share_offsets()
             due = time.monotonic() + interval

@@ -65,3 +65,5 @@ class Outputs(Struct):
     # By ref, when the batch's first change to a subject was observed.
     changed_at: dict[str, float] = field(default_factory=dict)
     evictions: int = 0
+    # Whether a timer may have changed a condition or an intent.
+    has_news: bool = False

@@ -239,8 +239,8 @@ class Processor:
         if name == HELD_TIMER:
             self._reports.release(store, fact, self.out, give_up=True)
         self._keep(fact, store, store.keep())
-        if name != HELD_TIMER:
-            self.fold(fact)
+        if name == HELD_TIMER or self.fold(fact):
+            self.out.has_news = True
 
     def _queue_timer(self, module: str, store: Store, name: str) -> None:
         due = store.get(TIMERS, name)

@@ -20,6 +20,7 @@ from aiokafka.client import ConnectionGroup
 from aiokafka.cluster import ClusterMetadata
 from aiokafka.conn import AIOKafkaConnection, CloseReason, OAuthAuthenticator, collect_hosts, create_conn
 from aiokafka.consumer import fetcher
+from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.producer.transaction_manager import TransactionState
 from aiokafka.protocol.admin import DescribeConfigsRequest
 from aiokafka.protocol.api import Request
@@ -28,6 +29,7 @@ from aiokafka.protocol.fetch import FetchRequest, FetchRequest_v11
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.transaction import InitProducerIdRequest
+from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.memory_records import MemoryRecords
 
 from streamer.kafka.hedging import first_answer
@@ -57,6 +59,8 @@ def apply(client: Client, connection: Connection) -> None:
     if isinstance(client, AIOKafkaConsumer):
         fetcher.PartitionRecords._contains_abort_marker = _contains_abort_marker  # type: ignore[method-assign]
         fetcher.PartitionRecords._unpack_records = _unpack_or_step_over  # type: ignore[method-assign]
+        # Its own `__next__` only passes each record on, at the cost of a call.
+        fetcher.PartitionRecords.__iter__ = _own_records  # type: ignore[method-assign]
         fetcher.PartitionRecords._consumer_record = _light_record  # type: ignore[method-assign]
     # A client builds its network layer itself, and takes no class for it.
     network = _network(client)
@@ -237,6 +241,10 @@ def _unpack_or_step_over(self: Any) -> Iterator[Record]:
         yield UnreadableRecord(self._tp.topic, self._tp.partition, offset, int(time.time() * 1000), cause)
 
 
+def _own_records(self: Any) -> Any:
+    return self._records_iterator
+
+
 def _light_record(self: object, place: TopicPartition, record: Any) -> Any:
     """aiokafka's own record takes longer to make than the rest of reading it. We set no deserializer."""
     topic, partition = place
@@ -250,6 +258,14 @@ def _light_record(self: object, place: TopicPartition, record: Any) -> Any:
         record.value,
         record.headers,
     )
+
+
+def with_gzip(batch: BatchBuilder) -> BatchBuilder:
+    """The same records of a transaction. aiokafka has one compression for all batches of a producer."""
+    again = BatchBuilder(2 * batch.size(), DefaultRecordBatch.CODEC_GZIP, is_transactional=1)
+    for record in cast(Any, MemoryRecords(bytes(batch._build())).next_batch()):
+        again.append(timestamp=record.timestamp, key=record.key, value=record.value, headers=record.headers)
+    return again
 
 
 def step_over_batches(consumer: AIOKafkaConsumer, unwanted: BatchTest) -> None:
@@ -313,6 +329,24 @@ async def partition_count(client: Client, topic: str) -> int:
     """0 for a missing topic. A consumer cannot ask before it is assigned, and a producer waits 15 s."""
     answer = await _network(client).ask_any_broker(MetadataRequest([topic]))
     return len(answer.topics[0][-1])
+
+
+async def high_watermarks(
+    consumer: AIOKafkaConsumer, places: Iterable[TopicPartition]
+) -> dict[TopicPartition, int]:
+    """aiokafka's `end_offsets` waits behind an idle fetch, and stops at an open transaction.
+
+    A partition whose leader does not tell is left out.
+    """
+    network, found = _network(consumer), {}
+    for place in places:
+        if (leader := network.cluster.leader_for_partition(place)) not in (None, -1):
+            wanted = [(place.topic, [(place.partition, fetcher.OffsetResetStrategy.LATEST)])]
+            answer = await network.send(leader, OffsetRequest(-1, 0, wanted), group=_SPARE_CONNECTION)
+            ((_, ((_, error, _, offset),)),) = answer.topics
+            if not error:
+                found[place] = offset
+    return found
 
 
 def abandon(client: Client) -> None:

@@ -1,18 +1,22 @@
 """Reading one partition of several topics, for the task that owns that partition."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaError
 
 from streamer.kafka import clients
-from streamer.kafka.aiokafka_patches import step_over_batches
+from streamer.kafka.aiokafka_patches import high_watermarks, step_over_batches
 from streamer.kafka.errors import CALL_SECONDS, calling
 from streamer.kafka.routed_batches import RoutedBatches
 from streamer.settings.groups import Kafka
 from streamer.topics.records import Record
+
+_PROMPT_SECONDS = 0.1
 
 
 @dataclass
@@ -61,6 +65,16 @@ class InputReader:
                 end = self._consumer.last_stable_offset(where)
                 lag[topic] = max(0, end - await self._consumer.position(where)) if end else 0
         return lag
+
+    async def is_read_to_end(self) -> bool:
+        try:
+            async with asyncio.timeout(_PROMPT_SECONDS):
+                ends = await high_watermarks(self._consumer, self._inputs.values())
+                return ends == {
+                    where: await self._consumer.position(where) for where in self._inputs.values()
+                }
+        except (KafkaError, TimeoutError):
+            return False
 
     def blocked_for(self, topic: str) -> float:
         """For how many seconds one open transaction has hidden later records, or 0.

@@ -78,8 +78,10 @@ class KafkaStore:
         self, partition: int, clock: Callable[[], float]
     ) -> AsyncIterator[tuple[Transactions, InputReader]]:
         settings, topics = self.settings, self.topics
+        # Only streamer reads `state`, so no consumer meets a compression that was not chosen.
+        shrunk = topics.state if settings.compression == "lz4" else ""
         async with (
-            transactions(settings, topics.transactional_id(partition), clock, self._routed) as writer,
+            transactions(settings, topics.transactional_id(partition), clock, self._routed, shrunk) as writer,
             read_inputs(settings, (topics.events, topics.facts), partition, self._routed) as inputs,
         ):
             yield writer, inputs

@@ -24,8 +24,10 @@ class Transactions:
         producer: AIOKafkaProducer,
         clock: Callable[[], float] = time.time,
         routed: RoutedBatches | None = None,
+        shrunk_topic: str = "",
     ) -> None:
         self._producer, self._clock, self._routed = producer, clock, routed
+        self._shrunk_topic = shrunk_topic
         # The last offset that is known to be taken, by topic and partition.
         self._offsets: dict[tuple[str, int], int] = {}
 
@@ -35,6 +37,7 @@ class Transactions:
     async def commit(self, records: store.PendingRecords) -> float | None:
         """Returns the broker's clock at the latest append to a LogAppendTime topic, if there was one."""
         assert isinstance(records, PendingRecords)
+        records.shrink_small_batches(self._shrunk_topic)
         async with calling("commit a transaction"):
             with naming_the_failure(self._producer):
                 await self._producer.begin_transaction()
@@ -66,7 +69,8 @@ async def transactions(
     transactional_id: str,
     clock: Callable[[], float] = time.time,
     routed: RoutedBatches | None = None,
+    shrunk_topic: str = "",
 ) -> AsyncIterator[Transactions]:
     """Entering fences the last producer of that id, and aborts its open transaction."""
     async with clients.producer(settings, transactional_id) as producer:
-        yield Transactions(producer, clock, routed)
+        yield Transactions(producer, clock, routed, shrunk_topic)

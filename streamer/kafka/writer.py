@@ -11,13 +11,16 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.structs import RecordMetadata
 
 from streamer.kafka import clients
-from streamer.kafka.aiokafka_patches import partition_count
+from streamer.kafka.aiokafka_patches import partition_count, with_gzip
 from streamer.kafka.errors import calling
 from streamer.settings.groups import Kafka
 from streamer.topics.errors import MissingTopic
 from streamer.topics.formats import ROUTED
 from streamer.topics.names import partition_for
 from streamer.topics.records import NewRecord
+
+# About what one node stores with each heartbeat. A smaller batch gains nothing.
+_SMALL_BYTES = range(1000, 8000)
 
 
 class PendingRecords:
@@ -46,6 +49,12 @@ class PendingRecords:
         self.size += added.size
         if not headers or headers[-1] != ROUTED:
             self.unrouted.add((topic, partition))
+
+    def shrink_small_batches(self, topic: str) -> None:
+        """For a transaction that is complete. gzip is slow, but takes a third less than lz4 does."""
+        for (name, _), batches in self._batches.items():
+            if name == topic and batches[0].size() in _SMALL_BYTES:
+                batches[0] = with_gzip(batches[0])
 
     async def send(self) -> list[RecordMetadata]:
         """For this package only. Returns where each batch was written, once all are."""

@@ -24,6 +24,8 @@ REBUILD_REF = "streamer//rebuild"
 HEARTBEAT_REF = "streamer//heartbeat-{partition}"
 
 RESOURCE_TYPES = frozenset({ADDED, UPDATED, DELETED})
+# The longest that an observation which changes nothing waits for its commit.
+RENEWAL_WAIT_SECONDS = 10
 
 
 class Event(Struct, frozen=True):

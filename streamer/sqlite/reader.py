@@ -132,5 +132,8 @@ class InputReader:
         positions = self.positions
         return {topic: end - positions[topic] for topic, (_, end) in (await self.bounds()).items()}
 
+    async def is_read_to_end(self) -> bool:
+        return not any((await self.lag()).values())
+
     def blocked_for(self, topic: str) -> float:
         return 0  # A transaction that is still open has no offsets yet, so it hides nothing.

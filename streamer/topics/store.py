@@ -94,6 +94,9 @@ class InputReader(Protocol):
 
     async def lag(self) -> dict[str, int]: ...
 
+    async def is_read_to_end(self) -> bool:
+        """Whether the store says at once that `poll` has given all, and that no transaction is open."""
+
     def blocked_for(self, topic: str) -> float:
         """For how many seconds another producer's open transaction has hidden later records."""
 

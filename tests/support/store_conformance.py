@@ -122,6 +122,32 @@ class Conformance:
             assert abs(read[events][0].timestamp / 1000 - time.time()) < 120
             assert (await inputs.lag())[events] == inputs.blocked_for(events) == 0
 
+    async def test_the_owner_can_tell_that_nothing_is_left_to_read(self, store):
+        events, facts = store.topics.events, store.topics.facts
+        async with store.own(0, time.time) as (transactions, inputs), asyncio.timeout(60):
+            inputs.seek({events: 0, facts: 0})
+            for topic in (events, facts):
+                await commit(transactions, (topic, b"unread"))
+                assert not await inputs.is_read_to_end()
+                read = {}
+                while not await inputs.is_read_to_end():
+                    read |= await inputs.poll(10, 0.1)
+                assert list(read) == [topic]
+
+    async def test_rows_of_any_size_come_back_whole(self, store):
+        rows = [(b"key", b"%d" % size * size) for size in (1, 400, 1500, 50_000)]
+        async with store.own(0, lambda: 1_700_000_000.5) as (transactions, _):
+            for row in rows:
+                pending = transactions.records()
+                for key, value in (row, (b"gone", None)):
+                    pending.add(store.topics.state, 0, key, value, list(HEADERS))
+                await transactions.commit(pending)
+        records = await read_all(store, store.topics.state)
+        assert [(each.key, each.value) for each in records] == [
+            each for row in rows for each in (row, (b"gone", None))
+        ]
+        assert {(each.timestamp, tuple(each.headers)) for each in records} == {(1_700_000_000_500, HEADERS)}
+
     async def test_a_follower_hears_another_process(self, store, second_store):
         topic = store.topics.conditions
         batches = follow(second_store, topic, {0: 0})

@@ -1,7 +1,7 @@
 """Measures how far one partition has got, by sending marks through `facts` and reading them back.
 
-A heartbeat shows that the partition commits and reads. A question to the partition that holds the
-watches gives the watermark of the timers that name no source.
+A heartbeat shows that the partition commits and reads. It needs no mark if nothing is left to read.
+A question to the partition that holds the watches gives the watermark of the timers that name no source.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from streamer.fold.watermarks import INPUTS, REPLAYED_SECONDS
 from streamer.model import events
 from streamer.pacing import Backoff
 from streamer.topics.state import WATCHING_PARTITION
+from streamer.topics.store import InputReader
 
 # After a start or a stall, stored conditions wait this long at most for their sources.
 CONFIRM_SECONDS = 10
@@ -28,20 +29,23 @@ _REBUILDING = "its state is being rebuilt"
 # The first release gives no answer, so during an upgrade a question is asked again.
 _ANSWER_SECONDS = 5
 _DEAF_SECONDS = 90
+# Also at rest, or retention would empty `facts` past our stored offset, which would look like a loss.
+_BEATS_PER_MARK = 60
 
 
 class Progress:
     """Its times are on the monotonic clock."""
 
     def __init__(
-        self, partition: Partition, heartbeats: Heartbeats, readings: Readings, watches: RunningWatches | None
+        self,
+        partition: Partition,
+        heartbeats: Heartbeats,
+        inputs: InputReader,
+        readings: Readings,
+        watches: RunningWatches | None,
     ) -> None:
-        self._partition, self._heartbeats, self._readings, self._watches = (
-            partition,
-            heartbeats,
-            readings,
-            watches,
-        )
+        self._partition, self._heartbeats, self._inputs = partition, heartbeats, inputs
+        self._readings, self._watches = readings, watches
         self._interval = partition.services.settings.general.heartbeat_seconds
         self._sent: dict[str, float] = {}
         self._answered_to = dict.fromkeys(partition.processor.modules, -float("inf"))
@@ -54,6 +58,7 @@ class Progress:
         # The modules for which the last heartbeat that came back did not count.
         self._last_held: set[str] | None = None
         self._beat_under_way = False
+        self._beats = 0
 
     def is_confirmed(self) -> bool:
         """Whether a heartbeat has counted for every module, or the time to wait for that is over."""
@@ -86,24 +91,42 @@ class Progress:
         due = 0.0
         while True:
             await self._partition.buffer.wait_for_capacity()
+            self._beat_again.clear()
             now, held = time.monotonic(), self._held()
             if now - self._heard_at > max(_DEAF_SECONDS, 3 * self._interval):
                 raise TransientError("our own heartbeats do not come back")
             # A module that is up to date again does not wait for the next regular heartbeat.
             recovered = not self._beat_under_way and (self._last_held or set()) - held.keys()
             if now >= due or recovered:
-                self.announce()
-                self._send(self._partition.number)
-                self._beat_under_way = True
+                await self._beat()
                 # All partitions beat together, so that one write to the Lease serves them all.
                 due = (now // self._interval + 1) * self._interval + 0.005
             wake_at = min(due, now + (0.1 if self._confirming() else 1)) if self._last_held else due
-            self._beat_again.clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout(wake_at - now):
+                async with asyncio.timeout(wake_at - time.monotonic()):
                     await self._beat_again.wait()
             if time.monotonic() - wake_at > FROZEN_SECONDS:
                 self.interrupted()
+
+    async def _beat(self) -> None:
+        buffer, began = self._partition.buffer, time.monotonic()
+        self._beats += 1
+        may_skip = self._beats % _BEATS_PER_MARK and self._is_at_rest()
+        if may_skip and await self._inputs.is_read_to_end() and self._is_at_rest():
+            self._has_read_to(began)
+            buffer.after_commit(partial(self._passed, began, {}))
+        else:
+            self._send(self._partition.number)
+        self.announce()
+        self._beat_under_way = True
+
+    def _is_at_rest(self) -> bool:
+        """Whether the last heartbeat counted for all, and no fact of our own is still on its way."""
+        counted = self._last_held == set() and not self._beat_under_way
+        return counted and not self._held() and self._partition.buffer.is_idle()
+
+    def _has_read_to(self, at: float) -> None:
+        self.facts_read_to, self._heard_at = max(self.facts_read_to, at), time.monotonic()
 
     async def ask_for_watermarks(self) -> None:
         partition, backoff = self._partition, Backoff(0.1, 5)
@@ -153,7 +176,7 @@ class Progress:
                 return
         if (sent_at := self._sent.pop(pulse.token, None)) is None:
             return  # An earlier owner sent it.
-        self.facts_read_to, self._heard_at = max(self.facts_read_to, sent_at), time.monotonic()
+        self._has_read_to(sent_at)
         if pulse.watched is None and partition.buffer.is_idle():
             self._passed(sent_at, self._held())
         elif pulse.watched is None:
@@ -175,7 +198,7 @@ class Progress:
         for name in self._answered_to.keys() & modules:
             self._answered_to[name] = to
             if partition.processor.advance((name, INPUTS), base + to, base + now):
-                partition.buffer.commit_now()
+                partition.timers_fired()
         partition.buffer.changed.set()
         self._answered.set()
 

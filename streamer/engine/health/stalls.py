@@ -49,7 +49,7 @@ class StallRecorder:
                 self._begin(name, known, known.fresh_at if gap else max(known.fresh_at, last))
             if not heartbeats.overdue(name):
                 self._end(name, known, last)
-            known.fresh_at = max(known.fresh_at, last)
+            known.fresh_at = max(known.fresh_at, round(last, 3))
         partition.buffer.rows[ENGINE + STALLS_ROW] = msgspec.json.encode(self._known)
         return any(heartbeats.freshness(name) != "fresh" for name in self._known)
 

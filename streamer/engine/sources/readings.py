@@ -46,7 +46,7 @@ class OpenReading:
             self.read_to, self.still_seconds = to, 0.0
         base = partition.time.base()
         if partition.processor.advance(self._id, base + self.read_to, base + now):
-            partition.buffer.commit_now()
+            partition.timers_fired()
         return base + self.read_to, base + now
 
 

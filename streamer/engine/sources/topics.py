@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from streamer.engine.health.progress import Progress
 from streamer.engine.partition import Partition
 from streamer.fold import facts
-from streamer.fold.facts import RebuildAsked, RebuildStep, UnreadableFact
+from streamer.fold.facts import Pulse, RebuildAsked, RebuildStep, UnreadableFact
 from streamer.fold.router import ReportRouter
 from streamer.log_once import LogOnce
 from streamer.model import events
@@ -57,6 +57,11 @@ class TopicSource:
         self._our_source = partition.services.context.source.encode()
         # By topic, of the first record that is in no transaction yet.
         self.offsets: dict[str, int] = {}
+        # Whether `offsets` have passed a record that must not be taken twice, since they were last stored.
+        self.must_store = False
+        self._without_effect = 0
+        # The records of a batch share the broker's time, so it is converted once in each poll.
+        self._batch_times: dict[int, float] = {}
         self._has_news = False
         self._expiries: deque[tuple[float, ReportDue]] = deque()
         self._blocked = LogOnce()
@@ -107,7 +112,8 @@ class TopicSource:
             self._expire(self._expiries.popleft()[1], partition.cause("expiry"))
 
     def _take(self, fetched: dict[str, list[Record]]) -> None:
-        partition = self._partition
+        partition, count = self._partition, sum(map(len, fetched.values()))
+        self._without_effect, self._batch_times = 0, {}
         for topic, records in fetched.items():
             take = self._take_event if topic == partition.topics.events else self._take_fact
             for record in records:
@@ -116,8 +122,11 @@ class TopicSource:
                 else:
                     take(record)
             self.offsets[topic] = records[-1].offset + 1
+        if count > self._without_effect:
+            self.must_store = True
+            partition.buffer.commit_after_linger()
         # While a backlog is being read, larger transactions work it off sooner than quick ones would.
-        if self._has_news and sum(map(len, fetched.values())) < _RECORDS_AT_ONCE:
+        if self._has_news and count < _RECORDS_AT_ONCE:
             self._has_news = False
             partition.buffer.commit_now()
 
@@ -135,6 +144,7 @@ class TopicSource:
         if outdated and not is_report and not isinstance(fact.body, RebuildAsked | RebuildStep):
             return
         if fact.module == facts.ENGINE:
+            self._without_effect += type(fact.body) is Pulse
             self._engine_fact(fact)
             return
         # Another replica's clock may have dated it. It is not from the future, and unless it says
@@ -151,6 +161,7 @@ class TopicSource:
         found = dict(headers)
         # A stranger may copy our mark, so it counts only beside our source.
         if found.get(ROUTED[0]) == ROUTED[1] and found.get("ce_source") == self._our_source:
+            self._without_effect += 1
             return
         try:
             if usual := cloudevent.source_and_id(found, _REPORTED):
@@ -171,10 +182,12 @@ class TopicSource:
         partition = self._partition
         # The broker's time, since a report that waited through an outage is old. A topic that somebody
         # else made may have the producer's time instead, which is not trusted.
-        if record.timestamp_type == LOG_APPEND_TIME:
-            at = partition.time.of_broker(record.timestamp / 1000)
-        else:
+        if record.timestamp_type != LOG_APPEND_TIME:
             at = partition.time.now()
+        elif record.timestamp in self._batch_times:
+            at = self._batch_times[record.timestamp]
+        else:
+            at = self._batch_times[record.timestamp] = partition.time.of_broker(record.timestamp / 1000)
         fact = self._reports.decode(data, at, cause, record.partition)
         if partition.dispatcher.deliver(fact, urgent=False):
             self._has_news = True
@@ -185,7 +198,9 @@ class TopicSource:
             self._partition.tell(WATCHING_PARTITION, asked, "rebuild")
         elif event.type == events.REPORT_DUE:
             self._expire(msgspec.json.decode(event.raw, type=ReportDue), cause)
-        elif event.type != events.HEARTBEAT:
+        elif event.type == events.HEARTBEAT:
+            self._without_effect += 1
+        else:
             raise InvalidEvent(f"streamer has no signal {event.type[:100]}")
 
     def _expire(self, due: ReportDue, cause: Cause) -> None:

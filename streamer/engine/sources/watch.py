@@ -70,6 +70,7 @@ class WatchSource:
         ]
         self._want(target)
         self._stored = msgspec.json.decode(stored, type=Position) if stored else Position()
+        self._written: Position | None = None
         # Whether modules get every object of the next list, though `events` gets only the difference.
         self._refill = self._stored.signature != target.signature
         # Set if `events` gets every object too. It makes their ids new.
@@ -199,8 +200,10 @@ class WatchSource:
         return None if raw is None else ObjectRow.decode(raw)
 
     def _store(self, position: Position) -> None:
-        self._stored, self.position = position, position.version
-        self._buffer.rows[WATCH + self.target.name] = msgspec.json.encode(position)
+        if position != self._written:
+            self._buffer.rows[WATCH + self.target.name] = msgspec.json.encode(position)
+        self._stored = self._written = position
+        self.position = position.version
 
     def _announce(self, state: WatchState) -> None:
         self._state = state.state

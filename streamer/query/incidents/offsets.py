@@ -6,6 +6,7 @@ from operator import attrgetter
 
 import msgspec
 
+from streamer.model.events import RENEWAL_WAIT_SECONDS
 from streamer.model.module import Sample
 from streamer.model.times import parse_time
 from streamer.query.changes import header
@@ -19,6 +20,8 @@ MOST_EVENTS = 100_000
 _MOST_RANGES = 100
 # An event sums up the offsets of the seconds before it.
 _SUMMARY_SECONDS = 10
+# An event may wait for the next heartbeat, and then the commit takes its time.
+_WRITTEN_LATE_SECONDS = RENEWAL_WAIT_SECONDS + 2
 _start = attrgetter("start")
 
 
@@ -86,17 +89,15 @@ class OffsetSearch:
                 start = await affordable_start(reader, wanted, end, self._events)
                 if (first := min(end, max(start, kept_since))) > wanted:
                     self.skipped_until = max(self.skipped_until, first)
-                async for records in between(reader, start, end):
+                async for records in between(reader, start, end + _WRITTEN_LATE_SECONDS):
                     self._events -= len(records)
                     for record in records:
                         type_, value = header(record, "ce_type"), record.value or b""
                         offset = largest(each for sampler in self._samplers for each in sampler(type_, value))
                         if offset is not None and (node := _node_of(value)):
-                            yield (
-                                node,
-                                parse_time(header(record, "ce_time")) or record.timestamp / 1000,
-                                offset,
-                            )
+                            at = parse_time(header(record, "ce_time")) or record.timestamp / 1000
+                            if wanted <= at <= end:
+                                yield node, at, offset
 
 
 def _node_of(value: bytes) -> str:

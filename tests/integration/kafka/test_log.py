@@ -87,6 +87,8 @@ async def test_a_strangers_open_transaction_is_found_and_no_reader_waits_for_it(
             while not inputs.blocked_for(events):
                 await writer.append([NewRecord(facts, b"k", b"ends the idle fetch")])
                 assert (await inputs.poll(10, 30)).keys() == {facts}
+            # All that can be read has been, but a record waits behind the open transaction.
+            assert not await inputs.is_read_to_end()
             # Only a fetch adds to it.
             assert inputs.blocked_for(events) == inputs.blocked_for(events)
 

@@ -25,9 +25,10 @@ class Records(list):
 
 @pytest.fixture
 def new_partition(tmp_path):
-    def make(*modules, kube=None, stored_time=None):
+    def make(*modules, kube=None, stored_time=None, flags=None):
         kube = kube or SimpleNamespace(now=lambda: time.time())
-        services = Services(Settings(flags={"store.path": tmp_path / "unused.db"}), Context(), kube)
+        settings = Settings(flags={"store.path": tmp_path / "unused.db", **(flags or {})})
+        services = Services(settings, Context(), kube)
         processor = Processor(modules or [Sensors()])
         return Partition(0, services, Stats(), processor, SimpleNamespace(records=Records), stored_time)
 

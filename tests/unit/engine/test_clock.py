@@ -60,3 +60,12 @@ def test_a_slow_commit_says_nothing_of_kafkas_clock(new_partition, clocks):
     appended_at, clocks.monotonic, clocks.wall_error = clocks.true(), 118, 3600
     partition.time.committed(appended_at, 100)
     assert partition.time.now() == clocks.true()
+
+
+@pytest.mark.parametrize(("ours", "kafkas", "stays"), [(0, 0, True), (0, 37, False), (37, 37, False)])
+def test_the_clocks_must_be_stored_again_after_a_step_of_either(new_partition, clocks, ours, kafkas, stays):
+    partition = started(new_partition, clocks)
+    partition.time.stored()
+    clocks.monotonic, clocks.wall_error = 150, ours
+    partition.time.committed(clocks.true() + kafkas, clocks.monotonic)
+    assert partition.time.is_stored() == stays

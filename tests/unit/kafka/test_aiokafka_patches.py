@@ -15,9 +15,10 @@ import uvloop
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, codec, conn, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.consumer import fetcher
+from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.produce import ProduceRequest
-from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
 from streamer.kafka import aiokafka_patches as patches
@@ -323,3 +324,14 @@ async def test_a_header_name_that_is_not_utf8_stops_a_reader(consumer):
     good, unreadable = records = records_of(fetcher, data)
     assert (good.value, type(unreadable), unreadable.offset) == (b"v", UnreadableRecord, 1)
     assert records.next_fetch_offset == 2
+
+
+def test_one_batch_cannot_have_another_compression_than_its_producer():
+    assert list(inspect.signature(AIOKafkaProducer.create_batch).parameters) == ["self"]
+    usual = BatchBuilder(10_000, DefaultRecordBatch.CODEC_LZ4, is_transactional=1)
+    usual.append(timestamp=5, key=b"k", value=b"v" * 2000, headers=[("name", b"text")])
+    again = MemoryRecords(bytes(patches.with_gzip(usual)._build())).next_batch()
+    assert (again.compression_type, again.is_transactional) == (DefaultRecordBatch.CODEC_GZIP, True)
+    assert [(each.timestamp, each.value, each.headers) for each in again] == [
+        (5, b"v" * 2000, [("name", b"text")])
+    ]
