@@ -19,7 +19,8 @@ from playwright.async_api import async_playwright
 
 from benchmarks.checks import require
 from benchmarks.figures import Figure
-from streamer.fleet.settings import fleet_settings
+from benchmarks.topics import log_bytes
+from streamer.fleet.settings import FLEET_PREFIX, fleet_settings
 from streamer.kafka import clients
 from streamer.kafka.store import KafkaStore
 from streamer.kafka.writer import PendingRecords
@@ -199,19 +200,27 @@ async def _faults(hub, sites, line_with):
     )
 
 
-async def _silence_and_rest(hub, sites, line_with):
+def _hub_bytes(stack):
+    own = _PREFIX + FLEET_PREFIX
+    return sum(size for topic, size in log_bytes(stack).items() if topic.startswith(own))
+
+
+async def _silence_and_rest(stack, hub, sites, line_with):
     quiet = sites.all[0]
     sites.silent.add(quiet)
+    stored = _hub_bytes(stack)
     began, used = time.monotonic(), hub.cpu_seconds
     await sites.send([quiet], SimulatedSite.heartbeat)
     await asyncio.sleep(_REST_SECONDS)
     cores = (hub.cpu_seconds - used) / (time.monotonic() - began)
+    daily = (_hub_bytes(stack) - stored) / 1e6 * 86_400 / (time.monotonic() - began)
     await line_with(quiet.name, "Unknown", "SiteSilent")
     seconds = time.monotonic() - began
     require((await hub.status()).count("SiteSilent") == 1, "a site that sends heartbeats reads as silent")
     return [
         Figure("a silent site, until it reads Unknown", "s", [seconds], at_most=75),
         Figure("the hub at rest", "cores", [cores], at_most=0.25),
+        Figure("the same: written to its own topics", "MB a day", [daily]),
     ]
 
 
@@ -246,7 +255,7 @@ async def _measure(stack, hub, count):
         async with hub.watching() as line_with:
             await line_with(sites.all[-1].name)
             yield await _faults(hub, sites, line_with)
-            for figure in await _silence_and_rest(hub, sites, line_with):
+            for figure in await _silence_and_rest(stack, hub, sites, line_with):
                 yield figure
         beside.pop().cancel()
         yield Figure("a scrape of the hub's `/metrics`", "s", scrapes)

@@ -10,6 +10,7 @@ from benchmarks.checks import require
 from benchmarks.contestants import Streamer
 from benchmarks.daemons import CONFIGS, Feed, add_node, all_ready, ptp_config, status_of
 from benchmarks.figures import Figure
+from benchmarks.topics import log_bytes
 
 _DAY_SECONDS = 86_400
 # IPv4 and TCP with timestamps.
@@ -46,21 +47,27 @@ async def site(stack, plan):
         await all_ready(streamer)
         await asyncio.sleep(35)  # A change of message alone is written up to 30 s late.
         wan = _Wan(streamer.pid, stack.bootstrap)
-        before = (time.monotonic(), streamer.cpu, _disk_bytes(streamer.pid), wan.total())
+
+        def counts():
+            stored = sum(size for topic, size in log_bytes(stack).items() if topic.endswith("site.site-1"))
+            return time.monotonic(), streamer.cpu, _disk_bytes(streamer.pid), wan.total(), stored
+
+        before = counts()
         with streamer.measured(1):
             for _ in range(seconds // 5):
                 await asyncio.sleep(5)
                 wan.total()  # A connection that closes takes its counts with it.
-        after = (time.monotonic(), streamer.cpu, _disk_bytes(streamer.pid), wan.total())
+        after = counts()
         shown = status_of(stack.api.request("GET", f"{CONFIGS}/followers"), "PTPServiceReady")
-    elapsed, cpu, disk, sent = (end - start for start, end in zip(before, after, strict=True))
+    elapsed, cpu, disk, sent, stored = (end - start for start, end in zip(before, after, strict=True))
     require(shown == "True", "the site's node is no longer ready")
     require(disk > 0, "the kernel counts no disk writes for this folder; set TMPDIR to one on a disk")
-    require(sent > 0, "the uplink sent nothing")
+    require(sent > 0 and stored > 0, "the uplink sent nothing")
     work, days = f"a site with one clock, {seconds} s", elapsed / _DAY_SECONDS
     return [
         Figure(f"{work}: CPU", "% of a core", [100 * cpu / elapsed], at_most=1.5),
         Figure(f"{work}: peak memory", "MB", [streamer.peak_megabytes], at_most=130),
         Figure(f"{work}: disk writes", "MB a day", [disk / 1e6 / days], at_most=500),
         Figure(f"{work}: on the WAN", "MB a day", [sent / 1e6 / days], at_most=10),
+        Figure(f"{work}: its topic at the hub", "MB a day", [stored / 1e6 / days]),
     ]

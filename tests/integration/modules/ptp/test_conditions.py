@@ -3,6 +3,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import dropwhile
 
 import pytest
 
@@ -69,8 +70,10 @@ def test_the_real_log_ends_running_and_names_each_crash(cluster, streamer, share
     node.log(*lines)
 
     def stops():
+        # The watch may bring the config while it still shows the new pod as pending.
         changes = transitions(streamer, config, "Phc2sysRunning", node.name)
-        return [each for each in changes if each["current"]["status"] == "False"]
+        since_start = dropwhile(lambda each: each["current"]["status"] != "True", changes)
+        return [each for each in since_start if each["current"]["status"] == "False"]
 
     def crashes():
         return [each["cause"].get("line") for each in stops() if each["current"]["reason"] != "Reconfiguring"]
