@@ -14,7 +14,7 @@ MAX_LINE_BYTES = 16_384
 
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[+-]\d\d:\d\d) ")
 _TENTH_CHARS = len("2025-09-08T10:12:06.5")
-_ONE_TENTH = re.compile(rb"(.{0,%d}).*\n(?:\1.*\n)*" % _TENTH_CHARS)
+_ONE_TENTH = re.compile(rb"(.{0,%d}).*+\n(?:\1.*+\n)*" % _TENTH_CHARS)
 
 
 class Position(Struct, frozen=True):
