@@ -91,7 +91,8 @@ class TopicSource:
     async def run(self) -> None:
         while True:
             await self._partition.buffer.wait_for_capacity()
-            self._take(await self._inputs.poll(_RECORDS_AT_ONCE))
+            # If a backlog has ended with a full poll, its news must not wait for the next record.
+            self._take(await self._inputs.poll(_RECORDS_AT_ONCE, 0 if self._has_news else 5))
             await asyncio.sleep(0)
 
     def expect(self, expiries: Iterable[tuple[int, ReportDue]]) -> None:
