@@ -99,7 +99,7 @@ class PartitionTask:
         self._topic_source = TopicSource(partition, inputs, self._progress, self._engine_fact)
         self._module_rows = restored.modules
         self._committed_offsets: dict[str, int] = {}
-        self._position_due = 0.0
+        self._position_due, self._drops_read_inputs = 0.0, transactions.drops_read_inputs
         self._stopping = self._ready = False
         self.committed_at: float | None = None
 
@@ -249,6 +249,7 @@ class PartitionTask:
         partition = self._partition
         return (
             self._topic_source.must_store
+            or self._drops_read_inputs
             or not partition.buffer.records.size  # An empty transaction would not meet a fence.
             or not partition.time.is_stored()
             or time.monotonic() >= self._position_due

@@ -3,19 +3,19 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import KafkaError
 
 from streamer.kafka import clients
 from streamer.kafka.aiokafka_patches import high_watermarks, step_over_batches
-from streamer.kafka.errors import CALL_SECONDS, calling
+from streamer.kafka.errors import CALL_SECONDS, KafkaUnreachable, calling
 from streamer.kafka.routed_batches import RoutedBatches
 from streamer.settings.groups import Kafka
 from streamer.topics.records import Record
 
+# A heartbeat waits this long for the brokers to say where the topics end.
 _PROMPT_SECONDS = 0.1
 
 
@@ -36,6 +36,7 @@ class InputReader:
         self._consumer, self._action = consumer, f"read partition {partition}"
         self._inputs = {topic: TopicPartition(topic, partition) for topic in topics}
         self._blocked: dict[str, _Block] = {}
+        self._asking: asyncio.Task[bool] | None = None
         consumer.assign(list(self._inputs.values()))
 
     async def bounds(self) -> dict[str, tuple[int, int]]:
@@ -67,14 +68,25 @@ class InputReader:
         return lag
 
     async def is_read_to_end(self) -> bool:
-        try:
-            async with asyncio.timeout(_PROMPT_SECONDS):
-                ends = await high_watermarks(self._consumer, self._inputs.values())
-                return ends == {
-                    where: await self._consumer.position(where) for where in self._inputs.values()
-                }
-        except (KafkaError, TimeoutError):
+        # A late request goes on, since it may be opening the connection that the next one needs.
+        if self._asking and not self._asking.done():
             return False
+        self._asking = asyncio.create_task(self._reaches_ends())
+        done, _ = await asyncio.wait([self._asking], timeout=_PROMPT_SECONDS)
+        return bool(done) and not self._asking.cancelled() and self._asking.result()
+
+    async def _reaches_ends(self) -> bool:
+        inputs = self._inputs.values()
+        try:
+            async with calling(self._action):
+                ends = await high_watermarks(self._consumer, inputs)
+                return ends == {where: await self._consumer.position(where) for where in inputs}
+        except KafkaUnreachable:
+            return False
+
+    def close(self) -> None:
+        if self._asking:
+            self._asking.cancel()
 
     def blocked_for(self, topic: str) -> float:
         """For how many seconds one open transaction has hidden later records, or 0.
@@ -109,4 +121,5 @@ async def read_inputs(
     async with clients.consumer(settings, auto_offset_reset="none") as consumer:
         if routed:
             step_over_batches(consumer, routed.take)
-        yield InputReader(consumer, topics, partition)
+        with closing(InputReader(consumer, topics, partition)) as reader:
+            yield reader

@@ -19,6 +19,8 @@ from streamer.topics.errors import TopicReplaced
 class Transactions:
     """After any failure the outcome is unknown, and this object must be replaced."""
 
+    drops_read_inputs = False
+
     def __init__(
         self,
         producer: AIOKafkaProducer,

@@ -52,6 +52,8 @@ class Writer:
 class Transactions:
     """The owner also does the upkeep, before a commit, so that the commit finds room."""
 
+    drops_read_inputs = True
+
     def __init__(
         self, database: Database, inputs: InputReader, clock: Callable[[], float], upkeep: Upkeep, state: str
     ) -> None:

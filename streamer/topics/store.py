@@ -73,6 +73,9 @@ class PendingRecords(Protocol):
 class Transactions(Protocol):
     """After any failure the outcome is unknown, and the partition must be owned anew."""
 
+    # Whether the store may drop the inputs that were read before a commit. Each must then hold the offsets.
+    drops_read_inputs: bool
+
     def records(self) -> PendingRecords: ...
 
     async def commit(self, records: PendingRecords) -> float | None:

@@ -8,6 +8,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from streamer.errors import StreamerError
 from streamer.kafka.admin import open_admin
+from streamer.kafka.aiokafka_patches import high_watermarks
 from streamer.kafka.errors import KafkaUnreachable
 from streamer.kafka.inputs import read_inputs
 from streamer.kafka.offsets import OpenTransaction, blocking_transactions
@@ -95,6 +96,24 @@ async def test_a_strangers_open_transaction_is_found_and_no_reader_waits_for_it(
             await stranger.abort_transaction()
             assert [record.value for record in (await inputs.poll(10, 30))[events]] == [b"behind"]
             assert inputs.blocked_for(events) == 0
+
+
+async def test_a_slow_first_answer_about_the_ends_is_not_broken_off(settings, monkeypatch):
+    await ensure_topics(settings)
+    events, connected, asked = names.Topics(settings).events, asyncio.Event(), []
+
+    async def slow_to_connect(*arguments):
+        asked.append(arguments)
+        await connected.wait()
+        return await high_watermarks(*arguments)
+
+    monkeypatch.setattr("streamer.kafka.inputs.high_watermarks", slow_to_connect)
+    async with read_inputs(settings, [events], 0) as inputs, asyncio.timeout(60):
+        inputs.seek({events: 0})
+        assert (await inputs.is_read_to_end(), await inputs.is_read_to_end(), len(asked)) == (False, False, 1)
+        connected.set()
+        while not await inputs.is_read_to_end():
+            await inputs.poll(1, 0.1)
 
 
 async def test_an_owner_steps_over_its_own_routed_batches_and_over_nothing_else(settings):

@@ -27,7 +27,7 @@ from streamer.topics.errors import StoreUnavailable
 from streamer.topics.formats import FORMAT
 from streamer.topics.records import NewRecord
 from tests.support.sensors import REF, SENSOR, Heard, Seen, Sensors
-from tests.support.store_conformance import values
+from tests.support.store_conformance import read_all, values
 
 # Each runs, and then fails.
 STEPS = {
@@ -45,6 +45,21 @@ STEPS = {
 class Unwatched(Sensors):
     def watches(self):
         return []
+
+
+async def supervisor_of(services, stats, modules):
+    store = services.store
+    await store.ensure_topics()
+    shared = task.Shared(
+        services,
+        store.topics,
+        modules,
+        stats,
+        store.membership(lambda _: None),
+        StatusCache(services, modules),
+        Heartbeats(services, stats, modules),
+    )
+    return PartitionSupervisor(shared, 0, lambda: None)
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -68,17 +83,7 @@ async def test_a_failure_after_this_step_loses_and_repeats_nothing(step, tmp_pat
 
     monkeypatch.setattr(owner, name, failing)
     monkeypatch.setattr("streamer.pacing.Backoff.next", lambda self: 0.01)
-    await store.ensure_topics()
-    shared = task.Shared(
-        services,
-        store.topics,
-        modules,
-        stats,
-        store.membership(lambda _: None),
-        StatusCache(services, modules),
-        Heartbeats(services, stats, modules),
-    )
-    supervisor, sent, folded = PartitionSupervisor(shared, 0, lambda: None), [], [0]
+    supervisor, sent, folded = await supervisor_of(services, stats, modules), [], [0]
     running = asyncio.create_task(supervisor.run())
     for body in (Seen(Subject.of(SENSOR)), Heard(), Seen(None)):
         folded[0] = stats.facts
@@ -96,4 +101,20 @@ async def test_a_failure_after_this_step_loses_and_repeats_nothing(step, tmp_pat
     assert [each and each["reason"] for each in changes] == ["New", "Heard", None]
     assert [bool(value) for value in await values(store, store.topics.conditions)] == [True, True, False]
     assert failed_at == sent
+    await store.aclose()
+
+
+async def test_each_commit_to_a_file_stores_the_offsets_since_the_size_cap_drops_what_was_read(tmp_path):
+    flags = {"store.path": tmp_path / "store.db", "watch_defaults": False, "heartbeat_seconds": 0.02}
+    services = Services(Settings(flags=flags), Context(), SimpleNamespace(now=time.time))
+    store, stats = services.store, Stats()
+    supervisor = await supervisor_of(services, stats, [Unwatched()])
+    running = asyncio.create_task(supervisor.run())
+    async with asyncio.timeout(30):
+        while stats.transactions < 20:
+            await asyncio.sleep(0.005)
+    await supervisor.stop(running, orderly=True)
+
+    keys = [record.key for record in await read_all(store, store.topics.state)]
+    assert keys.count(b"e/offsets") == stats.transactions
     await store.aclose()
