@@ -145,6 +145,19 @@ class _Network(AIOKafkaClient):
         brokers = [broker.nodeId for broker in self.cluster.brokers()]
         return await first_answer(ask, random.sample(brokers, len(brokers)))
 
+    async def list_offsets(
+        self, broker: int, places: Iterable[tuple[str, int]], which: int, *, group: int = 0
+    ) -> dict[tuple[str, int], int]:
+        """It reads past open transactions. A partition for which the broker has an error is left out."""
+        wanted = [(topic, [(number, which)]) for topic, number in places]
+        answer = await self.send(broker, OffsetRequest(-1, 0, wanted), group=group)
+        return {
+            (topic, number): offset
+            for topic, partitions in answer.topics
+            for number, code, _, offset in partitions
+            if not code
+        }
+
     async def _metadata_update(self, cluster_metadata: Any, topics: Any) -> bool:
         try:
             metadata = await self.ask_any_broker(MetadataRequest(list(topics) if topics else None))
@@ -333,19 +346,16 @@ async def partition_count(client: Client, topic: str) -> int:
 
 async def high_watermarks(
     consumer: AIOKafkaConsumer, places: Iterable[TopicPartition]
-) -> dict[TopicPartition, int]:
+) -> dict[tuple[str, int], int]:
     """aiokafka's `end_offsets` waits behind an idle fetch, and stops at an open transaction.
 
     A partition whose leader does not tell is left out.
     """
-    network, found = _network(consumer), {}
+    network, latest = _network(consumer), fetcher.OffsetResetStrategy.LATEST
+    found: dict[tuple[str, int], int] = {}
     for place in places:
         if (leader := network.cluster.leader_for_partition(place)) not in (None, -1):
-            wanted = [(place.topic, [(place.partition, fetcher.OffsetResetStrategy.LATEST)])]
-            answer = await network.send(leader, OffsetRequest(-1, 0, wanted), group=_SPARE_CONNECTION)
-            ((_, ((_, error, _, offset),)),) = answer.topics
-            if not error:
-                found[place] = offset
+            found |= await network.list_offsets(leader, [place], latest, group=_SPARE_CONNECTION)
     return found
 
 
@@ -428,14 +438,7 @@ class RawFetcher:
     async def first_offsets(
         self, broker: int, places: Iterable[tuple[str, int]]
     ) -> dict[tuple[str, int], int]:
-        wanted = [(topic, [(number, fetcher.OffsetResetStrategy.EARLIEST)]) for topic, number in places]
-        answer = await self._network.send(broker, OffsetRequest(-1, 0, wanted))
-        return {
-            (topic, number): offset
-            for topic, partitions in answer.topics
-            for number, code, _, offset in partitions
-            if not code
-        }
+        return await self._network.list_offsets(broker, places, fetcher.OffsetResetStrategy.EARLIEST)
 
 
 def unpack(place: tuple[str, int], data: bytes, offset: int, most: int) -> tuple[list[Record], int]:
